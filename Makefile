@@ -1,0 +1,38 @@
+# Every target that needs Python first sets up .venv. To use your own environment: make test VENV=/path/to/it
+VENV ?= .venv
+BIN = $(VENV)/bin
+AGENTS ?= $(filter-out dqn_atari.py,$(wildcard *_atari.py))
+PYTEST = "$(BIN)/python" -m pytest
+
+.PHONY: setup test test-games test-gpu lint sync
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: requirements.txt requirements-dev.txt
+	test -x "$(BIN)/python" || python3 -m venv "$(VENV)"
+	"$(BIN)/python" -m pip install --quiet -r requirements-dev.txt
+	touch "$@"
+
+test: setup
+	$(PYTEST) --numprocesses auto --maxprocesses 8
+
+test-games: setup
+	$(PYTEST) --numprocesses auto --maxprocesses 8 -m all_games
+
+test-gpu: setup
+	$(PYTEST) -m gpu
+
+lint: setup
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy" $(wildcard *.py tools/*.py)
+	"$(BIN)/shellcheck" .ci/run $(wildcard *.sh tools/*.sh)
+
+# Carries into each agent what has changed in dqn_atari.py since that agent was last committed.
+sync:
+	@base=$$(mktemp); status=0; for agent in $(AGENTS); do \
+	  commit=$$(git log -1 --format=%H -- "$$agent"); \
+	  git show "$${commit:-HEAD}:./dqn_atari.py" > "$$base" && \
+	  git merge-file -L "$$agent" -L before -L dqn_atari.py "$$agent" "$$base" dqn_atari.py && \
+	  echo "$$agent: in step" || { echo "$$agent: not merged cleanly; look for <<<<<<< in it"; status=1; }; \
+	done; rm "$$base"; exit $$status
