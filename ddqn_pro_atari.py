@@ -267,7 +267,9 @@ def train(args: Args) -> Path:
 
     env = Atari(args, random_stream(args, "game"))
     rng = random_stream(args, "exploration")
+    # >>> algorithm: memory
     replay = Replay(args, random_stream(args, "replay"))
+    # <<<
     agent = make_agent(args, env.num_actions)
     greedy, update = OnDevice(agent, agent.greedy), OnDevice(agent, agent.update)
     replay.start_episode(env.obs)

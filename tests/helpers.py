@@ -1,0 +1,161 @@
+"""Small runs, ways to read and compare them, and real processes that start quickly."""
+
+import importlib
+import json
+import multiprocessing
+import os
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+ROOT = Path(__file__).parents[1]
+AGENTS = {path.stem: importlib.import_module(path.stem) for path in sorted(ROOT.glob("*_atari.py"))}
+every_agent = pytest.mark.parametrize("script", AGENTS.values(), ids=AGENTS)
+both_presets = pytest.mark.parametrize("preset", ["pro", "cleanrl"])
+
+# Passes through 20 updates, 3 syncs, cut-offs, a wrap of the replay and two evaluations.
+SMALL = dict(
+    total_timesteps=120,
+    learning_starts=40,
+    batch_size=4,
+    buffer_size=70,
+    target_network_frequency=27,
+    exploration_steps=40,
+    end_e=0.3,
+    max_episode_steps=45,
+    eval_frequency=80,
+    eval_episodes=1,
+    cuda=False,
+)
+
+
+def small_run(script, folder="run", **flags):
+    return script.train(script.Args(**SMALL | flags, run_dir=Path(folder)))
+
+
+def argv(**flags):
+    """The command line of a small run."""
+    words = []
+    for name, value in (SMALL | flags).items():
+        name = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{name}" if value else f"--no-{name}")
+        elif value is not None:
+            words.append(f"--{name}={value}")
+    return words
+
+
+def rows(folder):
+    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def logged(folder, name):
+    return [(row["global_step"], row[name]) for row in rows(folder) if name in row]
+
+
+def weights(folder):
+    return torch.cat([w.flatten() for w in torch.load(Path(folder, "model.pt"), weights_only=True).values()])
+
+
+def assert_same_run(folder, other):
+    assert torch.equal(weights(folder), weights(other))
+    assert [row | {"charts/SPS": 0} for row in rows(folder)] == [row | {"charts/SPS": 0} for row in rows(other)]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def frame(value):
+    return np.full((84, 84, 4), value, np.uint8)
+
+
+def after_call(owner, name, number, action, patch=setattr):
+    """Have action(*arguments) run when owner.name returns for the number-th time (every time, for None)."""
+    original, calls = getattr(owner, name), []
+
+    def wrapper(*arguments, **keywords):
+        result = original(*arguments, **keywords)
+        calls.append(None)
+        if number in (None, len(calls)):
+            action(*arguments)
+        return result
+
+    patch(owner, name, wrapper)
+
+
+FORKS = multiprocessing.get_context("forkserver")  # imports torch once, not once a process
+FORKS.set_forkserver_preload(["torch._dynamo", "stable_baselines3", "ale_py", "tyro", "pytest"])
+
+
+def _main(name, words, prepare, folder, logs):
+    os.chdir(folder)
+    for descriptor in (1, 2):
+        os.dup2(os.open(f"{logs}/{descriptor}", os.O_WRONLY | os.O_CREAT), descriptor)
+    script = importlib.import_module(name)
+    if prepare:
+        prepare(script)
+    script.main(words)
+    sys.stdout.flush()
+
+
+def command(script, words, prepare=None):
+    """Run script.main(words) in a process of its own, after prepare(script)."""
+    with tempfile.TemporaryDirectory() as logs:
+        process = FORKS.Process(target=_main, args=(script.__name__, list(words), prepare, os.getcwd(), logs))
+        process.start()
+        process.join()
+        out, err = (Path(logs, name).read_text() for name in "12")
+    return SimpleNamespace(status=process.exitcode, out=out, err=err)
+
+
+def assert_refused(result, *words, status=2):
+    """One line that holds these words, and so no traceback."""
+    assert result.status == status, result.err
+    (line,) = result.err.strip().splitlines()
+    assert line.startswith("error: ")
+    assert [word for word in words if word not in line] == [], line
+
+
+def wandb_runs():
+    """What the W&B client wrote offline under the current folder, oldest first."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    def values(items):
+        return {item.key or item.nested_key[0]: json.loads(item.value_json) for item in items}
+
+    runs = []
+    for path in sorted(Path("wandb").glob("offline-run-*/*.wandb"), key=os.path.getmtime):
+        records = [Record.FromString(data) for data in log_records(path.read_bytes())]
+        (run,) = (record.run for record in records if record.HasField("run"))
+        history = [values(record.history.item) for record in records if record.HasField("history")]
+        runs.append(
+            SimpleNamespace(
+                id=run.run_id,
+                group=run.run_group,
+                config=values(run.config.update),
+                history=[{key: value for key, value in row.items() if key[0] != "_"} for row in history],
+                step_metrics=[(record.metric.glob_name, record.metric.step_metric) for record in records],
+                summary={k: v for record in records for k, v in values(record.summary.update).items()},
+            )
+        )
+    return runs
+
+
+def log_records(data):
+    """A .wandb file is a LevelDB log: blocks of 32 KiB, holding chunks with a checksum, a length and a kind."""
+    at, record = 7, b""
+    while at + 7 <= len(data):
+        if (left := -at % 32768) and left < 7:
+            at += left
+            continue
+        length, kind = int.from_bytes(data[at + 4 : at + 6], "little"), data[at + 6]
+        record, at = record + data[at + 7 : at + 7 + length], at + 7 + length
+        if kind in (1, 4):  # a whole record, or the last part of one
+            yield record
+            record = b""

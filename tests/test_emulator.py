@@ -1,0 +1,138 @@
+"""The protocols, on the real emulator."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from ale_py import Action
+from helpers import after_call, both_presets
+from stable_baselines3.common import atari_wrappers as sb3
+
+import dqn_atari as dqn
+
+GAMES = sorted(spec.name for spec in gym.registry.values() if spec.namespace == "ALE")
+
+
+def atari(game="Breakout", seed=0, **flags):
+    return dqn.Atari(dqn.checked(dqn.Args(env_id=game, buffer_size=10, **flags)), np.random.default_rng(seed))
+
+
+def play(env, steps, policy=None):
+    """Yields each step's action and outcome, before the next episode starts."""
+    rng = np.random.default_rng(1)
+    for _ in range(steps):
+        action = int(rng.integers(env.num_actions)) if policy is None else policy
+        outcome = env.step(action)
+        yield action, *outcome
+        if any(outcome[1:]):
+            env.next_episode()
+
+
+def test_there_are_104_games():
+    assert len(GAMES) == 104
+
+
+@pytest.mark.parametrize("game", GAMES)
+def test_every_game_starts_under_both_presets(game):
+    for preset in ("pro", "cleanrl"):
+        env = atari(game, preset=preset)
+        assert (env.obs == env.obs[..., :1]).all()
+        assert len(list(play(env, 5))) == 5
+        assert (env.obs.shape, env.obs.dtype) == ((84, 84, 4), np.uint8)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["SpaceInvaders", "space_invaders", "ALE/SpaceInvaders-v5", "SpaceInvadersNoFrameskip-v4", "SPACEINVADERS-v4"],
+)
+def test_every_spelling_is_one_game_at_four_frames_a_step(spelling):
+    env = atari(spelling)
+    before = env.ale.getEpisodeFrameNumber()
+    list(play(env, 10))
+    assert (env.args.env_id, env.ale.getEpisodeFrameNumber() - before) == ("SpaceInvaders", 40)
+    assert (env.ale.getFloat("repeat_action_probability"), env.ale.getInt("frame_skip")) == (0.25, 1)
+
+
+def wrapped(game, ours):
+    """The usual stack of wrappers, on an emulator in the state that ours started from."""
+    env = gym.make(
+        f"ALE/{game}-v5", obs_type="grayscale", frameskip=1, repeat_action_probability=ours.args.sticky_actions
+    )
+    env.unwrapped.ale.restoreState(ours.origin[0])
+    env.unwrapped.np_random.bit_generator.state = ours.origin[1]
+    if ours.args.preset == "cleanrl":
+        env = sb3.FireResetEnv(sb3.EpisodicLifeEnv(sb3.MaxAndSkipEnv(sb3.NoopResetEnv(env))))
+    else:
+        env = sb3.MaxAndSkipEnv(env)
+    return gym.wrappers.FrameStackObservation(gym.wrappers.ResizeObservation(env, (84, 84)), 4)
+
+
+@both_presets
+@pytest.mark.parametrize("game", ["Breakout", "Qbert"])
+def test_frames_rewards_and_ends_equal_those_of_the_usual_wrappers(game, preset):
+    ours = atari(game, preset=preset)
+    theirs = wrapped(game, ours)
+    theirs.reset()
+    for action, reward, terminated, truncated in play(ours, 700):
+        obs, *outcome, _ = theirs.step(action)
+        assert [reward, terminated, truncated] == outcome
+        if terminated:  # the wrappers' last frame is stale, and never bootstrapped from
+            theirs.reset()
+        else:
+            assert np.array_equal(ours.obs, obs.transpose(1, 2, 0))
+    assert ours.finished
+
+
+@both_presets
+def test_a_finished_game_reports_its_whole_unclipped_score_and_its_steps(preset):
+    env, games, rewards, ends = atari("SpaceInvaders", preset=preset), [], [], 0
+    for _, reward, terminated, _ in play(env, 1500):
+        rewards.append(reward)
+        ends += terminated
+        if env.ale.game_over():
+            games.append((sum(rewards), len(rewards)))
+            rewards = []
+    assert games and max(games)[0] > 30
+    assert env.finished == games
+    assert ends >= 3 * len(games) if preset == "cleanrl" else ends == len(games)
+
+
+@both_presets
+def test_a_cut_off_is_no_termination_and_carries_nothing_over(preset):
+    env = atari("SpaceInvaders", preset=preset, max_episode_steps=100)
+    _, rewards, terminated, truncated = np.array(list(play(env, 200))).T
+    assert not terminated.any() and np.flatnonzero(truncated).tolist() == [99, 199]
+    assert env.finished == [(rewards[:100].sum(), 100), (rewards[100:].sum(), 100)] and rewards[:100].any()
+    assert env.ale.getInt("max_num_frames_per_episode") == 0  # ALE's own cap could fall inside a step
+
+
+@pytest.mark.parametrize("holds", [1, 2, 3], ids=["no-op", "first press", "second press"])
+def test_a_game_that_ends_while_a_life_starts_is_reported_and_a_clean_one_begins(holds):
+    env = atari(preset="cleanrl")
+    steps = next(step for step, (_, _, lost, _) in enumerate(play(env, 500), 1) if lost)
+
+    def lose_the_game(_):
+        while not env.ale.game_over():
+            env.emulate(Action.FIRE)
+        scores.append(env.score)
+
+    scores = []
+    after_call(env, "hold", holds, lose_the_game)
+    env.next_episode()
+    assert env.finished == [(scores[0], steps)]
+    assert (env.ale.lives(), env.score, env.history) == (5, 0, [])
+    assert (env.obs == env.obs[..., :1]).all()
+    assert np.abs(env.obs[..., 0] - dqn.shrink(env.ale.getScreenGrayscale()).astype(int)).mean() < 0.5
+
+
+def test_cleanrl_starts_with_1_to_30_no_ops_and_two_presses():
+    env, frames = atari(preset="cleanrl"), set()
+    for _ in range(150):
+        env.new_game()
+        frames.add(env.ale.getEpisodeFrameNumber() - 8)
+    assert (min(frames), max(frames)) == (1, 30)
+
+
+def test_evaluation_of_a_policy_that_never_fires_ends_at_the_cap():
+    args, steps = dqn.checked(dqn.Args(max_episode_steps=300, eval_epsilon=0)), []
+    assert dqn.evaluate(args, lambda obs: 0, 0, [], lambda: steps.append(1)) == [0, 0]
+    assert len(steps) == 600

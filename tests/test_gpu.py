@@ -1,0 +1,35 @@
+"""The CUDA path. These skip without a GPU."""
+
+import pytest
+import torch
+from helpers import assert_same_run, every_agent, logged, small_run, weights
+from test_resume import go_on, stop
+
+import dqn_pro_atari as pro
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+
+
+@every_agent
+def test_graphs_equal_eager(script):
+    assert_same_run(small_run(script, "graphs", cuda=True, cuda_graphs=True), small_run(script, "eager", cuda=True))
+
+
+@every_agent
+@pytest.mark.parametrize("graphs", [False, True])
+def test_resume_is_exact(script, graphs):
+    flags = dict(cuda=True, cuda_graphs=graphs)
+    assert stop(70, script=script, **flags).status == 143
+    assert "cuda" in go_on(script, **flags).out
+    assert go_on(script, run_dir="unbroken", **flags).status == 0
+    assert_same_run("run", "unbroken")
+
+
+@pytest.mark.parametrize("starts_on_gpu", [True, False])
+def test_a_checkpoint_moves_between_devices(starts_on_gpu):
+    flags = dict(end_e=1.0, cuda_graphs=True)  # random actions give both devices the same data
+    assert stop(70, cuda=starts_on_gpu, **flags).status == 143
+    assert go_on(cuda=not starts_on_gpu, **flags).status == 0
+    on_cpu, untrained = small_run(pro, "cpu", **flags), small_run(pro, "untrained", total_timesteps=1)
+    assert (weights("run") - weights(on_cpu)).norm() < 0.2 * (weights(on_cpu) - weights(untrained)).norm()
+    assert logged("run", "charts/episodic_return") == logged(on_cpu, "charts/episodic_return")

@@ -1,0 +1,152 @@
+"""The replays against Stable-Baselines3's plain buffer, which stores both whole stacks of every step."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from helpers import frame
+from hypothesis import given
+from hypothesis import strategies as st
+from stable_baselines3.common.buffers import ReplayBuffer
+
+import dqn_per_atari as per
+
+episodes = st.lists(st.tuples(st.integers(1, 9), st.booleans()), min_size=1, max_size=8)  # length, terminated
+sizes = st.integers(6, 40)
+
+
+def make(kind=per.Replay, size=8, **flags):
+    replay = kind(per.Args(buffer_size=size, **flags), np.random.default_rng(0))
+    replay.BLOCK = 7
+    return replay
+
+
+def fill(replay, episodes):
+    """Yields, after each step, the plain buffer and the steps whose frames are all still held. Rewards number steps."""
+    plain = ReplayBuffer(100, gym.spaces.Box(0, 255, (84, 84, 4), np.uint8), gym.spaces.Discrete(18), "cpu")
+    rng, stored, oldest_frames = np.random.default_rng(1), 0, []
+
+    def picture():
+        return rng.integers(256, size=(84, 84, 1), dtype=np.uint8)
+
+    obs = picture().repeat(4, 2)
+    replay.start_episode(obs)
+    for length, terminates in episodes:
+        first = stored
+        for step in range(1, length + 1):
+            next_obs, action, last = np.dstack([obs[..., 1:], picture()]), rng.integers(18), step == length
+            replay.add(action, plain.pos, next_obs, last and terminates)
+            plain.add(obs, next_obs, action, plain.pos, last, [{"TimeLimit.truncated": last and not terminates}])
+            stored += 1
+            oldest_frames.append(max(first, stored - 4))
+            obs = next_obs
+            if last:
+                obs = picture().repeat(4, 2)
+                replay.start_episode(obs)
+                stored += 1
+            yield plain, {i for i, oldest in enumerate(oldest_frames) if oldest > stored - replay.buffer_size}
+
+
+def assert_equals_plain(batch, plain):
+    expected = plain._get_samples(batch.rewards.long().numpy())
+    assert torch.equal(batch.obs, expected.observations)
+    assert torch.equal(batch.next_obs, expected.next_observations)
+    assert torch.equal(batch.actions, expected.actions)
+    assert torch.equal(batch.terminated, expected.dones[:, 0])
+
+
+@given(episodes, sizes)
+def test_holds_exactly_the_whole_steps_and_each_equals_the_plain_buffers(episodes, size):
+    replay = make(size=size)
+    for plain, held in fill(replay, episodes):
+        assert set(replay.sample(4).rewards.tolist()) <= held
+        batch = replay._get_samples(np.flatnonzero(replay.is_whole(np.arange(replay.size()))))
+        assert sorted(batch.rewards.tolist()) == sorted(held)
+        assert_equals_plain(batch, plain)
+
+
+def test_samples_uniformly():
+    replay = make(size=12)
+    *_, (_, held) = fill(replay, [(5, True), (1, False), (7, True)])
+    steps, counts = np.unique([replay.sample(100).rewards for _ in range(40)], return_counts=True)
+    assert set(steps) == held
+    assert counts / 4000 == pytest.approx(1 / len(held), abs=0.02)
+
+
+@pytest.mark.parametrize("kind", [per.Replay, per.PrioritisedReplay])
+@given(episodes=episodes, size=sizes)
+def test_state_survives_a_round_trip(kind, episodes, size):
+    replay = make(kind, size)
+    for _ in fill(replay, episodes):
+        replay.sample(1)
+        copy = make(kind, size)
+        copy.load_state_dict(replay.state_dict())
+        assert copy.slots.tobytes() == replay.slots.tobytes()
+        assert (copy.pos, copy.full, copy.rng.random()) == (replay.pos, replay.full, replay.rng.random())
+
+
+def test_a_million_steps_take_about_seven_gigabytes():
+    assert make(size=1000).slots.nbytes * 1000 == pytest.approx(7.06e9, rel=0.01)
+
+
+def prioritised(td_errors, **flags):
+    """A replay whose slots 1, 2, ... have these TD errors."""
+    replay = make(per.PrioritisedReplay, 100, **flags)
+    replay.start_episode(frame(0))
+    for _ in td_errors:
+        replay.add(0, 0, frame(0), False)
+    replay.reprioritise(1 + np.arange(len(td_errors)), np.array(td_errors))
+    return replay
+
+
+def test_frequencies_follow_the_priorities():
+    td_errors = np.random.default_rng(0).normal(size=70) ** 3
+    replay = prioritised(td_errors)
+    index = np.concatenate([replay.sample_by_priority(32, 1)[0] for _ in range(600)])
+    priorities = (np.abs(td_errors) + 1e-6) ** 0.6
+    assert np.bincount(index, minlength=71) / len(index) == pytest.approx(
+        [0, *priorities / priorities.sum()], abs=0.003
+    )
+
+
+def test_importance_weights_by_hand():
+    replay = prioritised([1, -16, 81], priority_exponent=0.5)  # P = 1/14, 4/14, 9/14
+    index, batch = replay.sample_by_priority(14, beta=0.5)
+    assert index.tolist() == [1] + 4 * [2] + 9 * [3]
+    assert batch.importance.tolist() == pytest.approx([1] + 4 * [1 / 2] + 9 * [1 / 3], rel=1e-5)
+    assert replay.sample_by_priority(1, beta=0.5)[1].importance.tolist() == [1]  # the batch's largest, not the replay's
+
+
+def test_a_new_step_gets_the_largest_priority_so_far():
+    replay = prioritised([9, 0], priority_exponent=0.5)
+    replay.reprioritise(np.array([1]), np.array([1]))
+    replay.add(0, 0, frame(0), False)
+    assert replay.tree.leaves[:5] == pytest.approx([0, 1, 1e-3, 3, 0], rel=1e-5)
+
+
+def test_an_index_drawn_twice_counts_once():
+    replay = prioritised([1, 1], priority_exponent=1)
+    replay.reprioritise(np.array([2, 2, 1, 2]), np.array([5, 5, 3, 5]))
+    assert replay.tree.levels[-1].sum() == pytest.approx(8)
+
+
+@given(episodes, sizes)
+def test_exactly_the_whole_steps_have_a_priority_through_wrap_around(episodes, size):
+    replay = make(per.PrioritisedReplay, size)
+    for plain, held in fill(replay, episodes):
+        assert sorted(replay.slots["reward"][replay.tree.leaves > 0]) == sorted(held)
+        index, batch = replay.sample_by_priority(4, 1)
+        assert set(batch.rewards.tolist()) <= held
+        assert_equals_plain(batch, plain)
+        replay.reprioritise(index, batch.rewards.numpy())
+
+
+@pytest.mark.parametrize("size", [1, 32, 33, 1025, 40_000])
+def test_the_tree_finds_what_a_running_sum_finds_and_never_an_empty_leaf(size):
+    rng, tree = np.random.default_rng(size), per.SumTree(size)
+    leaves = rng.random(size) * (rng.random(size) < 0.5)
+    leaves[size // 2] = 0.1
+    tree.set(np.arange(size), leaves)
+    fractions = rng.random(500)
+    assert np.array_equal(tree.find(fractions), np.searchsorted(leaves.cumsum(), fractions * leaves.sum(), "right"))
+    assert tree.find(np.array([0.0, 1.0])).tolist() == np.flatnonzero(leaves)[[0, -1]].tolist()

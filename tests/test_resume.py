@@ -1,0 +1,239 @@
+"""Real processes, stopped by real signals, against the unbroken run."""
+
+import errno
+import functools
+import json
+import os
+import resource
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from signal import SIGINT, SIGKILL, SIGTERM
+
+import filelock
+import pytest
+import torch
+from helpers import (
+    after_call,
+    argv,
+    assert_refused,
+    assert_same_run,
+    both_presets,
+    command,
+    contents,
+    every_agent,
+    logged,
+    rows,
+)
+
+import dqn_atari as dqn
+import dqn_pro_atari as pro
+from plot_results import ATARI57
+
+
+def send(signum, moment, script):
+    """Have the process signal itself at a moment of a small run: a step, or the name of one."""
+
+    def kill(*_):
+        os.kill(os.getpid(), signum)
+
+    def half_written(_, file):
+        file.flush()
+        if signum == SIGKILL:
+            file.truncate(file.tell() // 2)
+        kill()
+
+    def some_steps_on(*_):
+        after_call(script, "epsilon_greedy", 9, kill)
+
+    if moment == "mid-write":  # of the second checkpoint
+        after_call(torch, "save", 2, half_written)
+    elif moment in ("mid-evaluation", "last evaluation"):
+        after_call(script.Run, "checkpoint_if_due", 80 if moment == "mid-evaluation" else 120, some_steps_on)
+    else:
+        after_call(script.Replay, "add", moment, kill)
+
+
+def stop(moment, signum=SIGTERM, script=pro, **flags):
+    return command(script, argv(run_dir="run", **flags), functools.partial(send, signum, moment))
+
+
+def go_on(script=pro, **flags):
+    return command(script, argv(**{"run_dir": "run"} | flags))
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    @functools.cache
+    def run(script=pro, **flags):
+        folder = tmp_path_factory.mktemp("unbroken")
+        assert go_on(script, run_dir=folder, checkpoint_frequency=0, **flags).status == 0
+        return folder
+
+    return run
+
+
+@both_presets
+@pytest.mark.parametrize("signum", [SIGINT, SIGTERM, SIGKILL], ids=lambda signum: signum.name)
+@pytest.mark.parametrize(
+    ("moment", "signalled", "periodic"),
+    [(37, 37, 35), (101, 101, 70), ("mid-evaluation", 80, 70), ("mid-write", 71, 35)],
+    ids=["before learning", "mid-game", "mid-evaluation", "mid-write"],
+)
+def test_a_stopped_run_ends_as_the_unbroken_one(unbroken, preset, signum, moment, signalled, periodic):
+    result = stop(moment, signum, preset=preset, checkpoint_frequency=35)
+    assert result.status == (-SIGKILL if signum == SIGKILL else 128 + signum)
+    assert "Traceback" not in result.err and not Path("run/model.pt").exists()
+    assert f"going on from step {periodic if signum == SIGKILL else signalled}\n" in go_on(preset=preset).out
+    assert_same_run("run", unbroken(preset=preset))
+    assert not list(Path("run").glob("checkpoint*"))
+
+
+@every_agent
+def test_every_agent_resumes_again_and_again(unbroken, script):
+    assert [stop(steps, script=script).status for steps in (45, 30)] == [143, 143]  # a game's last step, then mid-game
+    assert go_on(script).status == 0
+    assert_same_run("run", unbroken(script))
+
+
+def test_a_stop_in_the_last_evaluation(unbroken):
+    assert stop("last evaluation").status == 143
+    assert "going on from step 120" in go_on().out
+    assert_same_run("run", unbroken())
+
+
+def test_a_run_killed_before_any_checkpoint_starts_again_and_says_so(unbroken):
+    stop(100, SIGKILL)
+    assert "starting again from step 0" in go_on().out
+    assert_same_run("run", unbroken())
+
+
+@both_presets
+@pytest.mark.parametrize(
+    "game", [pytest.param(game, marks=() if game == "Qbert" else pytest.mark.all_games) for game in ATARI57]
+)
+def test_a_game_resumes_exactly_across_lives_and_games(unbroken, game, preset):
+    flags = dict(env_id=game, preset=preset, total_timesteps=700, max_episode_steps=400, eval_episodes=0)
+    flags |= dict(train_frequency=50, buffer_size=500, end_e=0.8)
+    assert stop(590, **flags).status == 143
+    assert "going on from step 590" in go_on(**flags).out
+    assert_same_run("run", unbroken(**flags))
+
+
+def test_the_printed_command_goes_on(tmp_path):
+    words = [sys.executable, pro.__file__, *argv(total_timesteps=600, exp_name="it's $(a) b;", train_frequency=50)]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        while not any(path.stat().st_size for path in tmp_path.glob("runs/*/metrics.jsonl")):
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(SIGINT)
+        line = process.communicate()[1].splitlines()[-1]
+    (folder,) = Path("runs").iterdir()
+    assert (process.returncode, shlex.split(line)) == (130, [*words, "--run-dir", str(folder)])
+    assert "going on from step" in subprocess.check_output(line, shell=True, text=True)
+    assert (folder / "model.pt").exists()
+
+
+def test_a_finished_run_reports_its_score_and_is_left_alone(unbroken):
+    folder = unbroken(env_id="Pong")
+    before = contents(folder)
+    result = go_on(run_dir=folder, env_id="pong")
+    assert result.status == 0 and f"final score {logged(folder, 'eval/episodic_return')[-1][1]:.2f}" in result.out
+    assert contents(folder) == before
+
+
+def test_free_flags_may_change_and_changed_code_warns(unbroken):
+    stop(60)
+    Path("run/script.py").write_text("# other code")
+    result = go_on(exp_name="renamed", checkpoint_frequency=50, torch_deterministic=False, wandb_group="other")
+    assert "warning: this code differs" in result.err
+    assert_same_run("run", unbroken())
+
+
+def flip_a_byte(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def later_format(path):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "status", "words"),
+    [
+        ("checkpoint.pt", flip_a_byte, 1, "checksum"),
+        ("checkpoint.pt", lambda path: os.truncate(path, 1000), 1, "cannot read"),
+        ("checkpoint.pt", lambda path: torch.save({}, path), 1, "does not fit"),
+        ("metrics.jsonl", lambda path: os.truncate(path, 10), 1, "lost lines"),
+        ("config.json", later_format, 2, "format 2"),
+        ("config.json", lambda path: path.write_text("[]"), 2, "not a run's config"),
+        ("config.json", Path.unlink, 2, "no config.json"),
+    ],
+)
+def test_a_damaged_file_is_named_and_nothing_is_touched(name, damage, status, words):
+    stop(60)
+    damage(Path("run", name))
+    before = contents("run")
+    assert_refused(go_on(), name, words, status=status)
+    assert contents("run") == before
+
+
+def test_another_run_or_a_second_process_is_refused():
+    stop(60)
+    before = contents("run")
+    assert_refused(go_on(c=1, total_timesteps=200), "--c 0.2", "--total-timesteps 120")
+    assert_refused(go_on(dqn), "dqn_pro_atari")
+    with filelock.FileLock("run/.lock"):
+        assert_refused(go_on(), "in use")
+    assert contents("run") == before
+
+
+def limit_files(_):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)  # so that the write fails, as on a full disk
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+
+
+def test_a_write_that_fails_gives_the_systems_error_and_leaves_the_checkpoint_whole(unbroken):
+    stop(60)
+    before = Path("run/checkpoint.pt").read_bytes()
+    result = command(pro, argv(run_dir="run", checkpoint_frequency=70), limit_files)
+    assert_refused(result, os.strerror(errno.EFBIG), "checkpoint.pt", status=1)
+    assert [path.read_bytes() for path in Path("run").glob("checkpoint*")] == [before]
+    go_on()
+    assert_same_run("run", unbroken())
+
+
+def test_a_checkpoint_is_compressed_and_needs_no_pickle():
+    stop(1500, total_timesteps=2000, learning_starts=2000, buffer_size=1400)
+    blocks = torch.load("run/checkpoint.pt", weights_only=True)["replay"]["blocks"]
+    assert 0 < sum(block.nbytes for block in blocks.values()) < 1400 * 84 * 84 / 10
+
+
+def test_adams_moments_take_the_layout_of_the_weights(unbroken):
+    stop(60)
+    state = torch.load("run/checkpoint.pt")
+    state["adam"] = [{key: value.contiguous() for key, value in moments.items()} for moments in state["adam"]]
+    torch.save(state, "run/checkpoint.pt")
+    go_on()
+    assert_same_run("run", unbroken())
+
+
+@every_agent
+def test_a_diverged_run_is_marked_and_not_tried_again(script):
+    flags = dict(learning_rate=1e30, checkpoint_frequency=20) | ({"c": "inf"} if hasattr(script.Args, "c") else {})
+    assert_refused(go_on(script, **flags), "diverged", status=1)
+    assert Path("run/diverged").read_text() == "60\n"
+    assert not list(Path("run").glob("*.pt")) and rows("run")[-1]["global_step"] < 60
+    before = contents("run")
+    assert_refused(go_on(script, **flags), "diverged at step 60", status=1)
+    assert contents("run") == before
+
+
+def test_huge_values_are_a_result():
+    assert go_on(dqn, learning_rate=10).status == 0
+    assert abs(logged("run", "losses/q_values")[-1][1]) > 1e6

@@ -1,0 +1,181 @@
+"""Whole runs: the schedule, the log, and the agents that are settings of others."""
+
+import json
+import math
+import shutil
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, after_call, argv, assert_same_run, command, every_agent, logged, rows, small_run, weights
+
+import ddqn_pro_atari as ddqn_pro
+import dqn_atari as dqn
+import dqn_fr_atari as fr
+import dqn_per_atari as per
+import dqn_pro_atari as pro
+
+
+@pytest.fixture(scope="module")
+def dqn_run(tmp_path_factory):
+    return small_run(dqn, tmp_path_factory.mktemp("dqn"))
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "same"),
+    [
+        (dqn, {}, True),
+        (pro, {"c": math.inf}, True),
+        (fr, {"preset": "pro", "bootstrap": "target", "kappa": 0}, True),
+        (dqn, {"eval_episodes": 0}, True),
+        (dqn, {"seed": 2}, False),
+        (dqn, {"tau": 0.5}, False),
+        (pro, {}, False),
+        (ddqn_pro, {"c": math.inf}, False),
+        (fr, {"preset": "pro", "bootstrap": "target"}, False),
+        (fr, {"preset": "pro", "kappa": 0}, False),
+    ],
+)
+def test_which_settings_are_dqn_bit_for_bit(dqn_run, script, flags, same):
+    assert torch.equal(weights(small_run(script, **flags)), weights(dqn_run)) == same
+
+
+def test_dql_is_dqn_with_a_sync_every_step_whatever_its_own_period():
+    dql = small_run(fr, "dql", preset="pro", kappa=0)
+    assert torch.equal(weights(dql), weights(small_run(dqn, target_network_frequency=1)))
+    assert logged(dql, "losses/fr_loss")[0][1] > 0
+
+
+def test_double_dqn_is_dqn_while_the_networks_are_equal():
+    double = small_run(ddqn_pro, "double", c=math.inf, target_network_frequency=1)
+    assert_same_run(double, small_run(dqn, target_network_frequency=1))
+
+
+def test_updates_syncs_and_evaluations_come_on_their_steps_in_that_order(monkeypatch):
+    events, steps = [], []
+    after_call(dqn.Replay, "add", None, lambda *_: steps.append(1), monkeypatch.setattr)
+    for owner, name in ((dqn.Agent, "update"), (dqn.Agent, "sync"), (dqn, "evaluate")):
+        after_call(owner, name, None, lambda *_, name=name: events.append((len(steps), name)), monkeypatch.setattr)
+    small_run(
+        dqn, total_timesteps=40, learning_starts=10, train_frequency=10, target_network_frequency=8, eval_frequency=10
+    )
+    assert events == [
+        *[(16, "sync"), (20, "update"), (20, "evaluate"), (24, "sync"), (30, "update"), (30, "evaluate")],
+        *[(32, "sync"), (40, "update"), (40, "sync"), (40, "evaluate")],
+    ]
+
+
+def test_the_log_holds_means_since_the_last_line_and_every_game(monkeypatch):
+    losses, moves, update, sync = [], [], dqn.Agent.update, dqn.Agent.sync
+
+    def watched_update(agent, batch):
+        stats = update(agent, batch)
+        losses.append([stats["td_loss"].mean().item(), stats["q_values"].mean().item()])
+        return stats
+
+    def watched_sync(agent):
+        moves.append(
+            sum(((w - t).double() ** 2).sum().item() for w, t in zip(agent.weights, agent.target_weights, strict=True))
+            ** 0.5
+        )
+        return sync(agent)
+
+    monkeypatch.setattr(dqn.Agent, "update", watched_update)
+    monkeypatch.setattr(dqn.Agent, "sync", watched_sync)
+    folder = small_run(dqn, total_timesteps=1040, learning_starts=960, exploration_steps=80, eval_frequency=0)
+    lines = [row for row in rows(folder) if "charts/SPS" in row]
+    assert [(row["global_step"], row["charts/epsilon"]) for row in lines] == [(1000, 0.65), (1040, pytest.approx(0.3))]
+    for row, since, move in zip(lines, (losses[:10], losses[10:]), moves[1:], strict=True):
+        assert [row["losses/td_loss"], row["losses/q_values"]] == pytest.approx(np.mean(since, 0), rel=1e-5)
+        assert row["charts/target_update_norm"] == pytest.approx(move, rel=1e-3)
+    assert logged(folder, "charts/episodic_length") == [(step, 45) for step in range(45, 1041, 45)]
+    assert [step for step, _ in logged(folder, "eval/episodic_return")] == [1040]
+
+
+def test_speed_leaves_evaluation_out(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(dqn.time, "perf_counter", lambda: clock[0])
+    after_call(dqn.Replay, "add", None, lambda *_: clock.append(clock.pop() + 0.01), monkeypatch.setattr)
+    after_call(dqn, "evaluate", None, lambda *_: clock.append(clock.pop() + 1000), monkeypatch.setattr)
+    assert logged(small_run(dqn), "charts/SPS") == [(120, 100)]
+
+
+def test_beta_rises_to_one_and_priorities_come_from_the_td_errors(monkeypatch):
+    betas, replays = [], []
+    after_call(
+        per.PrioritisedReplay, "sample_by_priority", None, lambda _, __, beta: betas.append(beta), monkeypatch.setattr
+    )
+    after_call(per.PrioritisedReplay, "reprioritise", 20, lambda *seen: replays.extend(seen), monkeypatch.setattr)
+    monkeypatch.setattr(per.Agent, "update", lambda *_: {"td_loss": torch.full((4,), 32.0**2)})
+    small_run(per, max_episode_steps=1000)
+    assert betas == pytest.approx([0.4 + 0.6 * step / 120 for step in range(44, 121, 4)])
+    assert replays[0].max_priority == pytest.approx(8)  # 32^0.6
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ({"preset": "pro"}, {1: 1, 20_000: 1, 145_000: 0.505, 270_000: 0.01, 10**7: 0.01}),
+        ({"preset": "cleanrl"}, {500_000: 0.505, 10**6: 0.01, 10**7: 0.01}),
+        ({"preset": "pro", "exploration_fraction": 0.5, "total_timesteps": 1000}, {250: 0.505, 500: 0.01}),
+        ({"preset": "cleanrl", "exploration_steps": 0}, {80_000: 1, 80_001: 0.01}),
+    ],
+)
+def test_epsilon(flags, expected):
+    args = dqn.checked(dqn.Args(buffer_size=10, **flags))
+    assert {step: dqn.epsilon_at(args, step) for step in expected} == pytest.approx(expected)
+
+
+@every_agent
+def test_the_presets_are_the_papers_and_a_given_flag_beats_them(script):
+    both = dict(learning_rate=1e-4, adam_eps=1e-8, gamma=0.99, train_frequency=4, max_episode_steps=27_000, tau=1)
+    both |= dict(loss="mse", start_e=1, end_e=0.01, env_id="Breakout", checkpoint_frequency=250_000, cuda_graphs=False)
+    names = "total_timesteps sticky_actions buffer_size batch_size learning_starts target_network_frequency"
+    names += " eval_frequency eval_episodes eval_epsilon"
+    for preset, values in (
+        ("pro", (30_000_000, 0.25, 200_000, 64, 20_000, 8_000, 10_000, 2, 0.001)),
+        ("cleanrl", (10_000_000, 0, 1_000_000, 32, 80_000, 1_000, 0, 10, 0.05)),
+    ):
+        expected = both | dict(zip(names.split(), values, strict=True))
+        assert asdict(script.parse_args(["--preset", preset])).items() >= expected.items()
+    args = script.parse_args(["--batch_size", "64", "--preset", "cleanrl", "--learning-starts=7"])
+    assert (args.batch_size, args.learning_starts, args.buffer_size) == (64, 7, 1_000_000)
+    default = script.parse_args([])
+    assert default.preset == ("cleanrl" if script is fr else "pro")
+    assert (getattr(default, "c", 0.2), getattr(default, "kappa", 1)) == (0.2, 1)
+
+
+def test_no_two_seeds_purposes_or_steps_share_a_stream():
+    keys = [(seed, purpose, step) for seed in (0, 1, 2) for purpose in ("game", "evaluation") for step in (0, 1)]
+    assert len({dqn.random_stream(dqn.Args(seed=seed), *rest).random() for seed, *rest in keys}) == len(keys)
+
+
+def test_the_run_folder():
+    result = command(pro, argv(c="inf", env_id="ALE/pong-v5", learning_starts=500))
+    (folder,) = Path("runs").iterdir()
+    config = json.loads((folder / "config.json").read_text(), parse_constant=pytest.fail)
+    assert folder.name == f"Pong__dqn_pro_atari__1__{config['run_id']}"
+    assert {path.name for path in folder.glob("[!.]*")} == {"config.json", "metrics.jsonl", "model.pt", "script.py"}
+    assert config.keys() == {"format", "algorithm", "run_id", "versions", *asdict(pro.Args())}
+    expected = {"format": 1, "algorithm": "dqn_pro_atari", "c": "inf", "env_id": "Pong", "learning_starts": 500}
+    assert config.items() >= expected.items()
+    assert (folder / "script.py").read_bytes() == Path(pro.__file__).read_bytes()
+    assert "preset pro" in result.out.splitlines()[0] and "ends before learning starts" in result.out
+
+
+def test_runs_that_start_together_get_their_own_folders(monkeypatch):
+    monkeypatch.setattr(dqn.time, "time", lambda: 0.0)
+    args = dqn.Args(total_timesteps=1, eval_episodes=0, buffer_size=10)
+    assert dqn.train(args) != dqn.train(args)
+
+
+@every_agent
+def test_a_script_copied_alone_trains(script):
+    shutil.copy(ROOT / f"{script.__name__}.py", "mine.py")
+    subprocess.run([sys.executable, "-I", "mine.py", *argv(run_dir="alone")], check=True)
+    assert_same_run("alone", small_run(script))
+    assert json.loads(Path("alone/config.json").read_text())["algorithm"] == "mine"

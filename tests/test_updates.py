@@ -1,0 +1,173 @@
+"""Each rule against values worked by hand, in float64, on a network that is a table."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import every_agent, frame
+from torch import nn
+
+import ddqn_pro_atari as ddqn_pro
+import dqn_atari as dqn
+import dqn_fr_atari as fr
+import dqn_per_atari as per
+import dqn_pro_atari as pro
+
+# Q[state, action]. In state 1 the networks prefer different actions, which tells the bootstraps apart.
+ONLINE = [[1.0, 2.0], [4.0, 3.0]]
+TARGET = [[0.5, 1.0], [2.0, 6.0]]
+
+
+class Table(nn.Module):
+    def __init__(self, values):
+        super().__init__()
+        self.q = nn.Parameter(torch.tensor(values, dtype=torch.float64))
+        self.bias = nn.Parameter(torch.zeros(2, dtype=torch.float64))
+
+    def forward(self, states):
+        return self.q[states] + self.bias
+
+
+def table_agent(script, **flags):
+    agent = script.Agent(script.Args(**{"gamma": 0.5} | flags), Table(ONLINE))
+    agent.target_network.q.copy_(torch.tensor(TARGET))
+    return agent
+
+
+def batch_of(script):
+    """0 -(action 0, reward 1)-> 1 goes on; 0 -(action 1, reward 1.5)-> 1 terminates, so its y is 1.5."""
+    rewards, terminated = torch.tensor([[1, 1.5], [0, 1]], dtype=torch.float64)
+    return script.Batch(torch.tensor([0, 0]), torch.tensor([[0], [1]]), rewards, torch.tensor([1, 1]), terminated)
+
+
+def exactly(values):
+    return pytest.approx(np.array(values), abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "loss", "gradient", "td_errors"),
+    [
+        (dqn, {}, (9 + 0.25) / 4, [-1.5, 0.25], [3, -0.5]),  # y = 1 + 6/2
+        (pro, {}, (9 + 0.25) / 4, [-1.5, 0.25], [3, -0.5]),  # the pull is not in the loss
+        (per, {}, (9 + 0.25) / 4, [-1.5, 0.25], [3, -0.5]),
+        (dqn, {"loss": "huber"}, (2.5 + 0.125) / 2, [-0.5, 0.25], [3, -0.5]),
+        (ddqn_pro, {}, (1 + 0.25) / 4, [-0.5, 0.25], [1, -0.5]),  # y = 1 + 2/2: w picks action 0, θ values it
+        (fr, {"kappa": 0}, (4 + 0.25) / 4, [-1, 0.25], [2, -0.5]),  # y = 1 + 4/2
+        (fr, {"kappa": 3}, (4.25 + 3 * 1.25) / 4, [-1 + 0.75, 0.25 + 1.5], [2, -0.5]),  # gaps to θ of 0.5 and 1
+        (fr, {"kappa": 3, "loss": "huber"}, (1.5 + 0.125) / 2 + 3 * 1.25 / 4, [-0.5 + 0.75, 1.75], [2, -0.5]),
+        (fr, {"kappa": 3, "bootstrap": "target"}, (9.25 + 3 * 1.25) / 4, [-1.5 + 0.75, 1.75], [3, -0.5]),
+    ],
+)
+def test_loss_and_gradient(script, flags, loss, gradient, td_errors):
+    agent = table_agent(script, **flags)
+    value, stats = agent.loss(batch_of(script))
+    value.backward()
+    assert value.item() == exactly(loss)
+    assert agent.q_network.q.grad.numpy() == exactly([gradient, [0, 0]])  # none reaches the next state's values
+    assert agent.target_network.q.grad is None
+    assert stats["td_loss"].tolist() == exactly(np.square(td_errors))
+    assert stats["q_values"].tolist() == [1, 2]
+    if script is fr:
+        assert stats["fr_loss"].tolist() == [0.25, 1]
+
+
+def test_importance_weights_scale_the_loss_but_not_the_td_error():
+    loss, stats = table_agent(per).loss(batch_of(per)._replace(importance=torch.tensor([0.25, 1])))
+    assert loss.item() == exactly((0.25 * 9 + 0.25) / 4)
+    assert stats["td_loss"].tolist() == [9, 0.25]
+
+
+@pytest.mark.parametrize(("script", "gradient"), [(pro, [-1.5, 0.25]), (ddqn_pro, [-0.5, 0.25])])
+def test_gradient_then_pull_then_adam(script, gradient):
+    agent = table_agent(script, learning_rate=0.1, c=0.4, adam_eps=1.0)  # with this ε the gradient's size shows
+    agent.update(batch_of(script))
+    step = [0.1 * g / (abs(g) + 1) for g in gradient]  # Adam's first
+    pulled = [[0.875, 1.75], [3.5, 3.75]]  # a quarter of the way to TARGET
+    assert agent.q_network.q.tolist() == exactly(np.subtract(pulled, [step, [0, 0]]))
+    assert agent.target_network.q.tolist() == TARGET
+
+
+@pytest.mark.parametrize("script", [pro, ddqn_pro])
+def test_the_pull_covers_biases(script):
+    agent = table_agent(script, learning_rate=0.1, c=0.4, adam_eps=1e300)  # Adam's step vanishes
+    agent.target_network.bias.fill_(8)
+    agent.update(batch_of(script))
+    assert agent.q_network.bias.tolist() == exactly([2, 2])
+
+
+@every_agent
+def test_each_update_starts_from_no_gradient(script):
+    agent = table_agent(script, learning_rate=1e-300)
+    gradients = []
+    for _ in range(2):
+        agent.update(batch_of(script))
+        gradients.append(agent.q_network.q.grad.tolist())
+    assert gradients[1] == exactly(gradients[0])
+
+
+@pytest.mark.parametrize(("tau", "after"), [(1.0, ONLINE), (0.25, [[0.625, 1.25], [2.5, 5.25]])])
+def test_sync(tau, after):
+    agent = table_agent(dqn, tau=tau)
+    assert agent.sync().item() == exactly(tau * math.sqrt(0.25 + 1 + 4 + 9))
+    assert agent.target_network.q.tolist() == after
+    assert agent.q_network.q.tolist() == ONLINE
+
+
+def test_the_online_network_acts():
+    assert table_agent(dqn).greedy(torch.tensor(1)) == 0
+
+
+def test_the_network_is_natures():
+    network = dqn.make_agent(dqn.Args(cuda=False), 6).q_network
+    shapes = [tuple(w.shape) for w in network.parameters()][::2]
+    assert shapes == [(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), (512, 3136), (6, 512)]
+    obs = torch.randint(256, (2, 84, 84, 4), dtype=torch.uint8)
+    torch.testing.assert_close(network(obs), network.network(obs.permute(0, 3, 1, 2).contiguous() / 255))
+
+
+@every_agent
+def test_an_update_reads_nothing_back_to_the_host(script):
+    agent = script.Agent(script.Args(), script.QNetwork(4))
+    replay = script.Replay(script.Args(buffer_size=8), np.random.default_rng(0))
+    replay.start_episode(frame(0))
+    replay.add(1, 1, frame(1), False)
+    batch = replay.sample(2)
+    agent.optimizer.step = lambda: None  # PyTorch's own, and capturable
+    with torch.profiler.profile(acc_events=True) as profile:
+        agent.update(batch), agent.greedy(batch.obs[0]), agent.sync()
+    assert not {"aten::item", "aten::nonzero"} & {event.key for event in profile.key_averages()}
+
+
+class Chain:
+    """Stands in for the emulator. Action 1 moves 0 -> 1 -> end and earns 5 there; action 0 ends with -1 at once."""
+
+    num_actions, finished = 2, []
+
+    def __init__(self, *_):
+        self.next_episode()
+
+    def next_episode(self):
+        self.obs = frame(0)
+
+    def step(self, action):
+        arrived = self.obs[0, 0, -1] == 1
+        self.obs = frame(1)
+        return (5 * int(arrived) if action else -1), bool(arrived or not action), False
+
+
+class NewestPixel(Table):
+    def forward(self, obs):
+        return super().forward(obs[:, 0, 0, -1].long()).float()
+
+
+@every_agent
+def test_training_learns_known_values(script, monkeypatch):
+    monkeypatch.setattr(script, "Atari", Chain)
+    monkeypatch.setattr(script, "make_agent", lambda args, _: script.Agent(args, NewestPixel([[0, 0], [0, 0]])))
+    flags = dict(total_timesteps=900, learning_starts=20, train_frequency=1, target_network_frequency=20, batch_size=8)
+    flags |= dict(gamma=0.5, learning_rate=0.01, end_e=1.0, buffer_size=300, eval_episodes=0)
+    model = torch.load(script.train(script.Args(**flags)) / "model.pt")
+    assert (model["q"] + model["bias"]).numpy() == pytest.approx(
+        np.array([[-1, 0.5], [-1, 1]]), abs=0.02
+    )  # 5 clips to 1
