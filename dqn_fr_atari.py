@@ -401,7 +401,8 @@ class Atari:
         return np.maximum(screen, self.ale.getScreenGrayscale())
 
     def emulate(self, action: ale_py.Action) -> None:
-        self.score += self.ale.act(action)  # does nothing once the game is over
+        if not self.ale.game_over():
+            self.score += self.ale.act(action)
         if self.video is not None:
             self.video.write(cv2.cvtColor(self.ale.getScreenRGB(), cv2.COLOR_RGB2BGR))
 
