@@ -698,12 +698,16 @@ FREE_FLAGS = {"exp_name", "run_dir", "checkpoint_frequency", "capture_video", "s
 FREE_FLAGS |= {"torch_deterministic", "track", "wandb_project_name", "wandb_entity", "wandb_group"}
 
 
-def make_config(args: Args) -> dict[str, Any]:
+def flags_as_json(args: Args) -> dict[str, Any]:
     flags = {name: "inf" if value == math.inf else value for name, value in asdict(args).items()}
+    return json.loads(json.dumps(flags, default=lambda x: x.item() if isinstance(x, np.generic) else str(x)))
+
+
+def make_config(args: Args) -> dict[str, Any]:
     versions = {name: version(name) for name in ("torch", "numpy", "gymnasium", "ale-py", "stable-baselines3")}
     versions |= {"opencv": cv2.__version__, "python": sys.version.split()[0]}
-    config = {"format": FORMAT, "algorithm": ALGORITHM, **flags, "run_id": secrets.token_hex(6), "versions": versions}
-    return json.loads(json.dumps(config, default=lambda x: x.item() if isinstance(x, np.generic) else str(x)))
+    run_id = secrets.token_hex(6)
+    return {"format": FORMAT, "algorithm": ALGORITHM, **flags_as_json(args), "run_id": run_id, "versions": versions}
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -718,6 +722,24 @@ def read_config(folder: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError) as error:
         raise BadInput(f"{path} is not a run's config ({summary(error)}); restore it or use another folder") from error
     raise BadInput(f"{path} has format {config['format']}, and this script reads format {FORMAT}; use a newer release")
+
+
+def stored_config(args: Args) -> dict[str, Any]:
+    """The config of the run in args.run_dir, if there is one. Refuses a folder that holds anything but this run."""
+    if (folder := args.run_dir) is None:
+        return {}
+    if any(path.is_file() for path in (folder, *folder.parents)):
+        raise BadInput(f"--run-dir must be a folder, and {folder} is or lies in a file")
+    if not (stored := read_config(folder)):
+        if any((folder / name).exists() for name in ("metrics.jsonl", "checkpoint.pt", "model.pt", "script.py")):
+            raise BadInput(f"--run-dir {folder} has a run's files but no config.json; name another folder")
+        return {}
+    if stored.get("algorithm") != ALGORITHM:
+        raise BadInput(f"--run-dir {folder} holds a run of {stored.get('algorithm')}.py, not {ALGORITHM}.py")
+    settings = {name: value for name, value in flags_as_json(args).items() if name not in FREE_FLAGS}
+    if other := [f"{flag(name)} {stored.get(name)} (not {x})" for name, x in settings.items() if stored.get(name) != x]:
+        raise BadInput(f"--run-dir {folder} holds a run with {', '.join(other)}; use its settings or another folder")
+    return stored
 
 
 class Run:
@@ -737,29 +759,11 @@ class Run:
         self.recent_returns: deque[float] = deque(maxlen=20)
 
     def has_finished(self) -> bool:
-        """Refuses a folder that holds another run, and reports one that has ended."""
-        if any(path.is_file() for path in (self.folder, *self.folder.parents)):
-            raise BadInput(f"--run-dir must be a folder, and {self.folder} is or lies in a file")
-        stored = read_config(self.folder)
-        if not stored:
-            if any(
-                (self.folder / name).exists() for name in ("metrics.jsonl", "checkpoint.pt", "model.pt", "script.py")
-            ):
-                raise BadInput(f"--run-dir {self.folder} has a run's files but no config.json; name another folder")
-            return False
-        settings = ["algorithm", *(name for name in asdict(self.args) if name not in FREE_FLAGS)]
-        if differing := [name for name in settings if stored.get(name) != self.config[name]]:
-            if differing[0] == "algorithm":
-                raise BadInput(
-                    f"--run-dir {self.folder} holds a run of {stored.get('algorithm')}.py, not {ALGORITHM}.py"
-                )
-            wanted = ", ".join(f"{flag(name)} {stored.get(name)} (not {self.config[name]})" for name in differing)
-            raise BadInput(f"--run-dir {self.folder} holds a run with {wanted}; use its settings or another folder")
-        self.config["run_id"] = stored.get("run_id", self.config["run_id"])
+        """Reports a run that has ended."""
+        self.config["run_id"] = stored_config(self.args).get("run_id", self.config["run_id"])
         if (self.folder / "diverged").exists():
-            raise RunFailed(
-                f"the run in {self.folder} diverged at step {(self.folder / 'diverged').read_text().strip()}"
-            )
+            step = (self.folder / "diverged").read_text().strip()
+            raise RunFailed(f"the run in {self.folder} diverged at step {step}")
         if (self.folder / "model.pt").exists():
             self.conclude()
             return True
@@ -944,7 +948,7 @@ def find_game(env_id: str) -> str:
 
 
 def checked(args: Args) -> Args:
-    """A copy of args with the game's name and the ε schedule settled. Raises BadInput for a flag out of its range."""
+    """A copy of args with the game's name and the ε schedule settled. Raises BadInput for anything that cannot run."""
 
     def need(names: str, holds: Callable[[Any], bool], wanted: str) -> None:
         for name in names.split():
@@ -976,7 +980,10 @@ def checked(args: Args) -> Args:
     if args.exploration_steps is None and args.exploration_fraction is None:
         args = replace(args, **EXPLORATION[args.preset])
     run_dir, eval_model = (Path(path) if path else None for path in (args.run_dir, args.eval_model))
-    return replace(args, env_id=find_game(args.env_id), run_dir=run_dir, eval_model=eval_model)
+    args = replace(args, env_id=find_game(args.env_id), run_dir=run_dir, eval_model=eval_model)
+    if not eval_model:
+        stored_config(args)
+    return args
 
 
 def parse_args(argv: list[str]) -> Args:

@@ -1,0 +1,131 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_refused, command
+from scipy.optimize import minimize
+
+import two_state_mdp
+from two_state_mdp import MDP, METHODS, Settings, disk_grid, iteration_matrix, simulate, spectral_radius, two_states
+
+GRID = two_states(*disk_grid(100))
+
+
+def diverges(method, mdp=GRID, **settings):
+    return spectral_radius(method, mdp, Settings(**settings)) > 1
+
+
+def random_mdp(seed, states=5, features=3):
+    rng = np.random.default_rng(seed)
+    return MDP(rng.normal(size=(states, features)), rng.dirichlet([1] * states), rng.dirichlet([0.3] * states, states))
+
+
+@pytest.mark.parametrize(
+    ("settings", "shares"),
+    [
+        ({"gamma": 0.95}, {"td": 0.1068, "tn": 0.1505, "fr": 0.1068}),
+        ({"gamma": 0.995}, {"td": 0.1343, "tn": 0.1915, "fr": 0.1343, "pro": 0.1343}),
+        ({"gamma": 0.9995}, {"td": 0.1391, "tn": 0.1978, "fr": 0.1391}),
+        ({"c": 20}, {"pro": 0.1395}),
+    ],
+)
+def test_divergent_shares_equal_those_computed_independently(settings, shares):
+    d, angle = disk_grid(1000)
+    half = two_states(d, angle[:, :500])  # -Φ behaves as Φ does
+    assert {method: round(diverges(method, half, **settings).mean(), 4) for method in shares} == shares
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("states", [5, 2], ids=["regular", "singular"])
+def test_each_matrix_agrees_with_simulation(seed, states):
+    mdp, s = random_mdp(seed, states), Settings(gamma=0.9, kappa=0.7, period=13, c=2, learning_rate=0.05)
+    for method, end in zip(METHODS, simulate(mdp, s, 39)[-1].T, strict=True):
+        matrix = iteration_matrix(method, mdp, s)
+        assert np.linalg.matrix_power(matrix, 39 if method == "td" else 3).sum(1) == pytest.approx(end)
+        radius = np.abs(np.linalg.eigvals(matrix)).max() ** (1 if method == "td" else 1 / 13)
+        assert spectral_radius(method, mdp, s) == pytest.approx(radius)
+
+
+def test_tn_diverges_where_td_does_not_and_never_the_reverse_with_one_feature():
+    td, tn = diverges("td"), diverges("tn", period=10**6)
+    assert (tn & ~td).any() and not (td & ~tn).any()
+
+
+def test_fr_converges_wherever_td_does_for_a_small_kappa_and_a_long_period():
+    mdps = MDP(*map(np.array, zip(*(random_mdp(seed, 4, 2) for seed in range(300)), strict=True)))
+    for mdp in (GRID, mdps):
+        td, fr = (diverges(method, mdp, kappa=1e-4, period=10**8) for method in ("td", "fr"))
+        assert td.any() and not (fr & ~td).any()
+
+
+def test_with_more_features_tn_can_converge_where_td_and_fr_diverge():
+    rng, n = np.random.default_rng(0), 20_000
+    mdps = MDP(rng.normal(size=(n, 3, 2)), rng.dirichlet([0.5] * 3, n), rng.dirichlet([0.2] * 3, (n, 3)))
+    td, tn, fr = (diverges(method, mdps, period=10**7) for method in ("td", "tn", "fr"))
+    assert (td & fr & ~tn).any()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_nothing_diverges_on_policy(method):
+    assert not diverges(method, two_states(np.array(0.5), disk_grid(1000)[1]), gamma=0.9995).any()
+
+
+def test_pros_extra_regions_come_back_as_c_grows():
+    shares = [diverges("pro", c=c).mean() for c in (0.2, 20, 200, np.inf)]
+    assert shares == sorted(set(shares)) and (shares[0], shares[-1]) == (diverges("td").mean(), diverges("tn").mean())
+
+
+@pytest.mark.parametrize("period", [10**4, 10**12])
+@pytest.mark.parametrize("learning_rate", [1e-3, 50])
+def test_overflow_and_underflow_give_the_right_limit(period, learning_rate):
+    s = Settings(kappa=0, period=period, learning_rate=learning_rate)
+    assert spectral_radius("fr", GRID, s) == pytest.approx(spectral_radius("td", GRID, s), rel=1e-9)  # κ = 0 is TD
+    for method in METHODS:
+        assert np.isfinite(spectral_radius(method, GRID, s._replace(kappa=1.5))).all()
+        assert not np.isnan(iteration_matrix(method, GRID, s)).any()
+
+
+def test_a_singular_a_gives_the_limit():
+    mdp = MDP(np.array([[1.0], [2.0]]), np.array([1.0, 0.0]), np.array([[0.0, 1.0], [0.0, 1.0]]))  # M = 1, X = 2
+    s = Settings(gamma=1, kappa=1, period=100, learning_rate=0.01)  # FR's A = 0, so each update adds ηκθ
+    assert iteration_matrix("fr", mdp, s).item() == pytest.approx(2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("euclidean", [True, False])
+def test_pros_smoothed_bellman_operator_contracts_within_its_bound(seed, euclidean):
+    rng, gamma, c = np.random.default_rng(seed), 0.8, 6.0  # c > 1 / (1 - γ)
+    turns = rng.dirichlet([1] * 3)
+    P = sum(p * np.eye(4)[rng.permutation(4)] for p in turns)  # doubly stochastic: T contracts in the 2-norm too
+    rewards, curvature = rng.normal(size=4), np.ones(4) if euclidean else rng.random(4)  # ∇F is non-expansive
+
+    def bellman(v):
+        return rewards + gamma * P @ v
+
+    def smoothed(v):
+        return minimize(lambda u: ((bellman(v) - u) ** 2 / 2 + curvature * (u - v) ** 2 / (4 * c)).sum(), v).x
+
+    bound, fixed_point = (2 * c * gamma + 1) / (2 * c - 1), np.linalg.solve(np.eye(4) - gamma * P, rewards)
+    assert smoothed(fixed_point) == pytest.approx(fixed_point, abs=1e-4)
+    for u, v in [*rng.normal(size=(5, 2, 4)), (np.zeros(4), np.ones(4))]:
+        assert np.linalg.norm(smoothed(u) - smoothed(v)) <= bound * np.linalg.norm(u - v) < np.linalg.norm(u - v)
+        if euclidean:
+            assert smoothed(v) == pytest.approx((2 * c * bellman(v) + v) / (2 * c + 1), abs=1e-4)
+
+
+def test_the_command_writes_its_summary_and_figures():
+    result = command(two_state_mdp, "--gamma 0 0.995 --c inf --period 2000 --resolution 100 --out o".split())
+    assert result.status == 0 and "Warning" not in result.err
+    low, high = json.loads(Path("o/summary.json").read_text(), parse_constant=pytest.fail)
+    assert (low["gamma"], low["c"], low["divergent_share"]) == (0, "inf", dict.fromkeys(METHODS, 0))
+    assert high["divergent_share"]["pro"] == diverges("tn", period=2000).mean() > 0
+    assert len(list(Path("o").glob("*.png"))) == len(list(Path("o").glob("*.pdf"))) == 2
+
+
+@pytest.mark.parametrize(
+    "words", ["--gamma 0.9 nan", "--gamma", "--kappa -1", "--period 0", "--c 0", "--learning-rate 0", "--resolution 1"]
+)
+def test_bad_flags(words):
+    assert_refused(command(two_state_mdp, words.split()), words.split()[0])
+    assert not list(Path().iterdir())
