@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 AGENTS ?= $(filter-out dqn_atari.py,$(wildcard *_atari.py))
 PYTEST = "$(BIN)/python" -m pytest
 
-.PHONY: setup test test-games test-gpu lint sync
+.PHONY: setup test test-games test-gpu test-slurm bench lint sync
 
 setup: $(VENV)/.installed
 
@@ -21,6 +21,15 @@ test-games: setup
 
 test-gpu: setup
 	$(PYTEST) -m gpu
+
+# Needs root on Debian or Ubuntu. The daemons run in a network namespace of their own, and end with the tests.
+test-slurm: setup
+	which slurmctld slurmd sbatch munged ip || { apt-get update && \
+	  apt-get install --yes --no-install-recommends slurmctld slurmd slurm-client munge iproute2; }
+	unshare --net $(PYTEST) -m slurm
+
+bench: setup
+	"$(BIN)/python" tools/speed.py $(BENCH)
 
 lint: setup
 	"$(BIN)/ruff" check .

@@ -62,7 +62,7 @@ class MDP(NamedTuple):
 
 
 def two_states(d: Any, angle: Any) -> MDP:
-    """The first state is sampled with probability d; the one feature is cos(angle) there and sin(angle) in the other."""
+    """The first state is sampled with probability d. The one feature is cos(angle) there, sin(angle) in the other."""
     features = np.stack([np.cos(angle), np.sin(angle)], -1)[..., None]
     return MDP(features, np.stack([d, 1 - d], -1), np.array([[0.05, 0.95], [0.95, 0.05]]))
 
