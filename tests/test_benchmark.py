@@ -22,7 +22,9 @@ ENVIRONMENT = os.environ | {"PYTHON": sys.executable}
 
 
 def benchmark(*words, **environment):
-    return subprocess.run([ROOT / "benchmark.sh", *words], capture_output=True, text=True, env=ENVIRONMENT | environment)
+    return subprocess.run(
+        [ROOT / "benchmark.sh", *words], capture_output=True, text=True, env=ENVIRONMENT | environment
+    )
 
 
 def planned(*words):
@@ -48,7 +50,9 @@ def wait_until(condition, seconds=120):
 def waiting_agent():
     """A user's copy of DQNPro that waits at step 60 for a signal, so that a test need not race it."""
     wait = "while global_step == 60 and not run.signum:\n (run.folder / 'waiting').touch()\n time.sleep(0.1)\nrun.log()"
-    Path("my agent.py").write_text(Path(pro.__file__).read_text().replace("run.log()", wait.replace("\n", "\n" + 12 * " ")))
+    Path("my agent.py").write_text(
+        Path(pro.__file__).read_text().replace("run.log()", wait.replace("\n", "\n" + 12 * " "))
+    )
     return "my agent.py"
 
 
@@ -88,7 +92,9 @@ def test_a_named_sweep_is_the_papers(sweep, size, games, methods):
     assert len({value(flags, "--env-id") for _, flags in runs} & ATARI57.keys()) == games
     assert {value(flags, "--preset") for _, flags in runs} == {"pro" if sweep.startswith("pro") else "cleanrl"}
     first = [(name, flags) for name, flags in runs if flags[-6:-2] == runs[0][1][-6:-2]]  # of one game and seed
-    configs = [AGENTS[name].flags_as_json(AGENTS[name].parse_args(flags)) | {"algorithm": name} for name, flags in first]
+    configs = [
+        AGENTS[name].flags_as_json(AGENTS[name].parse_args(flags)) | {"algorithm": name} for name, flags in first
+    ]
     assert Counter(identify(config)[0] for config in configs) == methods
 
 
@@ -165,7 +171,10 @@ def test_failures_are_listed_and_only_they_are_tried_again():
     assert result.returncode == 1 and f"failed: {Path.cwd()}/out/stub/Breakout__1/log" in result.stdout
     assert Counter(start["CUDA_VISIBLE_DEVICES"] for start in starts("out")) == {"2": 2, "5": 2}
     assert {int(start["OMP_NUM_THREADS"]) for start in starts("out")} == {max(1, len(os.sched_getaffinity(0)) // 4)}
-    assert "4 runs, 2 finished, 1 diverged, 0 running, 0 queued, 0 stopped, 1 failed" in benchmark(*words, "--status").stdout
+    assert (
+        "4 runs, 2 finished, 1 diverged, 0 running, 0 queued, 0 stopped, 1 failed"
+        in benchmark(*words, "--status").stdout
+    )
     assert benchmark(*words).returncode == 1
     assert [start["--seed"] for start in starts("out")] == ["0", "1", "1", "2", "3"]
 
