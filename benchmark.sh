@@ -366,6 +366,7 @@ run_one() {
 run_all() {
   local line pid name ended=0 cores=${SLURM_CPUS_PER_TASK:-$(nproc)} at_once=$((workers < $# ? workers : $#))
   export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$((cores > at_once ? cores / at_once : 1))} GPUS=$gpus
+  export WANDB_FINISH_TIMEOUT=${WANDB_FINISH_TIMEOUT:-20} # a stalled upload must not hold up a stop
   export -f run_one has_ended
   # shellcheck disable=SC2016 # the inner shell expands $1
   exec 7< <(exec setsid xargs -d '\n' -n 1 -P "$workers" --process-slot-var=SLOT bash -c 'run_one "$1"' _ \
@@ -373,7 +374,7 @@ run_all() {
   pid=$! signal=''
   for name in HUP INT TERM USR1; do
     # shellcheck disable=SC2064 # the name and the pid are meant to be fixed now
-    trap "signal=$name; kill -- -$pid 2>/dev/null; say 'stopping: the runs are writing checkpoints'" $name
+    trap "signal=\${signal:-$name}; kill -- -$pid 2>/dev/null; say 'stopping: the runs are writing checkpoints'" $name
   done
   while read -r line <&7 || (($? > 128)); do # the pipe closes when the last worker has gone
     [[ -z $line ]] || say "[$((++ended))/$#] $line"
@@ -403,7 +404,8 @@ launch_here() {
 
 submit() {
   local limit first part job
-  limit=$(scontrol show config | sed -n 's/^MaxArraySize *= *//p') || die "--slurm: cannot reach Slurm"
+  limit=$(scontrol show config | grep -oP '(^MaxArraySize *= *|max_array_tasks=)\K\d+' | sort -n | sed -n 1p) ||
+    die "--slurm: cannot reach Slurm"
   ((limit > 0)) || die "--slurm: this cluster allows no job arrays"
   for ((first = 0; first < ${#todo[@]}; first += limit * workers)); do
     part=("${todo[@]:first:limit * workers}")
@@ -411,7 +413,7 @@ submit() {
     job=$(sbatch --parsable --job-name="${sweep:-sweep}" --array="0-$(((${#part[@]} - 1) / workers))" \
       --cpus-per-task="$workers" --requeue --signal=B:USR1@90 --open-mode=append \
       --output="${out//%/%%}/launches/slurm-%A_%a.log" "${sbatch_options[@]}" "$self" --task "$list" "$workers") ||
-      { say "error: sbatch refused; the same command submits what is left"; exit 1; }
+      { say "error: sbatch refused. The same command submits what is left; more --workers make fewer tasks"; exit 1; }
     echo "${job%%;*} $workers" >"$list.job"
     echo "submitted job ${job%%;*}: ${#part[@]} runs"
   done
@@ -419,14 +421,14 @@ submit() {
 
 # One task of a job array. It requeues itself when warned of its time limit (USR1), or when pre-empted.
 slurm_task() {
-  local line lines left=0 preempted
+  local line lines left=0 preempted task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
   workers=$2
   mapfile -t -s $((SLURM_ARRAY_TASK_ID * workers)) -n "$workers" lines <"$1"
   run_all "${lines[@]}" || true
   for line in "${lines[@]}"; do has_ended "${line%%$'\t'*}" || left=1; done
-  preempted=$(squeue --noheader --jobs="${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" --Format=PreemptTime)
+  preempted=$(squeue --noheader --jobs="$task" --Format=PreemptTime) || true
   if ((left)) && [[ $signal == USR1 || $preempted == *[0-9]* ]]; then
-    scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
+    scontrol requeue "$task" || { sleep 10; scontrol requeue "$task"; } # a busy controller times out
   fi
   return "$left"
 }

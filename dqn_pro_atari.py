@@ -29,8 +29,8 @@ import time
 import zipfile
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, dataclass, fields, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -48,6 +48,7 @@ from stable_baselines3.common.buffers import BaseBuffer
 from torch import Tensor, nn
 from tqdm import tqdm
 
+# Our agents are copies of one file, and differ only between the marks ">>> algorithm" and "<<<".
 ALGORITHM = Path(__file__).stem
 
 # The two protocols. Scores under one are not comparable with scores under the other.
@@ -62,17 +63,13 @@ PRESETS: dict[str, dict[str, Any]] = {
     "eval_episodes":            {"pro": 2,          "cleanrl": 10},
     "eval_epsilon":             {"pro": 0.001,      "cleanrl": 0.05},
 }  # fmt: skip
-EXPLORATION: dict[str, dict[str, Any]] = {
-    "pro": {"exploration_steps": 250_000},
-    "cleanrl": {"exploration_fraction": 0.1},
-}
 
 
 @dataclass(init=False, kw_only=True)
 class Args:
     # >>> algorithm: flags
     preset: Literal["pro", "cleanrl"] = "pro"
-    """the protocol, a whole set of defaults; cleanrl also starts with no-ops and FIRE, and learns life by life"""
+    """the protocol, a whole set of defaults; cleanrl adds no-op and FIRE starts, and an episode for each life"""
     c: float = 0.2
     """each update moves the online weights α/c of the way to the target's; inf never does"""
     # <<<
@@ -150,13 +147,7 @@ class Args:
     """accepted as in CleanRL; must be 1"""
 
     def __init__(self, **flags: Any) -> None:
-        """The preset's settings, except for those that are given."""
-        preset = flags.get("preset", self.preset)
-        if unknown := flags.keys() - {field.name for field in fields(self)}:
-            raise TypeError(f"Args has no {', '.join(sorted(unknown))}")
-        if preset not in EXPLORATION:
-            raise BadInput(f"--preset must be pro or cleanrl, not {preset!r}")
-        vars(self).update({name: values[preset] for name, values in PRESETS.items()}, **flags)
+        vars(self).update(defaults_for(flags), **flags)
 
 
 class QNetwork(nn.Module):
@@ -177,7 +168,7 @@ class QNetwork(nn.Module):
 
     def forward(self, obs: Tensor) -> Tensor:
         """[batch, 84, 84, 4] bytes -> [batch, action] values. Channels stay last in memory, which is faster."""
-        return self.network(obs.permute(0, 3, 1, 2).to(torch.float32, copy=True).div_(255))
+        return self.network(obs.permute(0, 3, 1, 2).to(torch.float32, copy=True).div_(255))  # in place: one copy
 
 
 class Batch(NamedTuple):
@@ -200,7 +191,7 @@ class Agent:
         self.target_weights: list[Tensor] = list(self.target_network.parameters())
         self.device = self.weights[0].device
         self.graphs = args.cuda_graphs and self.device.type == "cuda"
-        self.optimizer = torch.optim.Adam(
+        self.optimizer = torch.optim.Adam(  # capturable: a CUDA graph may record its step
             self.weights, args.learning_rate, eps=args.adam_eps, fused=True, capturable=self.graphs
         )
 
@@ -231,7 +222,7 @@ class Agent:
 
     @torch.no_grad()
     def sync(self) -> Tensor:
-        """θ ← τ w + (1 - τ) θ. Returns how far θ moved."""
+        """θ ← τ w + (1 - τ) θ, a copy at τ = 1. Returns how far θ moved. A _foreach call covers a whole list."""
         distance = nn.utils.get_total_norm(torch._foreach_sub(self.weights, self.target_weights))
         torch._foreach_lerp_(self.target_weights, self.weights, self.args.tau)
         return self.args.tau * distance
@@ -270,14 +261,14 @@ def train(args: Args) -> Path:
     replay = Replay(args, random_stream(args, "replay"))
     # <<<
     agent = make_agent(args, env.num_actions)
-    greedy, update = OnDevice(agent, agent.greedy), OnDevice(agent, agent.update)
+    greedy, update = OnDevice(agent, agent.greedy), OnDevice(agent, agent.update)  # these move their input to the GPU
     replay.start_episode(env.obs)
 
-    with run.opened(agent, greedy, env, replay, rng):
+    with run.resumed(agent, greedy, env, replay, rng):
         for global_step in run.remaining_steps():
             action = epsilon_greedy(greedy, env, epsilon_at(args, global_step), rng)
             reward, terminated, truncated = env.step(action)
-            replay.add(action, np.sign(reward), env.obs, terminated)
+            replay.add(action, np.sign(reward), env.obs, terminated)  # rewards are clipped for learning only
             if terminated or truncated:
                 env.next_episode()
                 replay.start_episode(env.obs)
@@ -289,10 +280,11 @@ def train(args: Args) -> Path:
                     # <<<
                     run.record_update(stats)
                 if global_step % args.target_network_frequency == 0:
-                    run.target_update_norm = agent.sync()
+                    distance = agent.sync()
+                    run.target_update_norm = distance
 
             run.log()
-            run.checkpoint_if_due()
+            run.checkpoint_if_due()  # first, so that a stop during the evaluation loses no training
             run.evaluate_if_due()
         run.finish()
     return run.folder
@@ -312,11 +304,7 @@ class RunFailed(RuntimeError):
 
 
 class Stopped(BaseException):
-    """A signal stopped the run, which has written a checkpoint."""
-
-    def __init__(self, signum: int, folder: Path) -> None:
-        super().__init__(signum, folder)
-        self.signum, self.folder = signum, folder
+    """A signal stopped the run, which has written a checkpoint. Its args are the signal and the run's folder."""
 
 
 def say(message: str) -> None:
@@ -509,6 +497,7 @@ class OnDevice:
         tensors = data if isinstance(data, Batch) else [data]
         self.calls += 1
         if self.calls == 1:  # a graph always reads the same memory
+            self.stream = torch.cuda.Stream()  # graphs that share a stream share cuBLAS's workspace
             self.inputs = [torch.empty_like(tensor, device=self.device) for tensor in tensors]
             self.data = Batch(*self.inputs) if isinstance(data, Batch) else self.inputs[0]
         for on_device, tensor in zip(self.inputs, tensors, strict=True):
@@ -517,13 +506,13 @@ class OnDevice:
             return self.function(self.data)
         if self.calls <= 3:  # capture needs a warm-up on a side stream; real calls serve, so no update is added
             torch.cuda.synchronize()
-            with torch.cuda.stream(torch.cuda.Stream()):
+            with torch.cuda.stream(self.stream):
                 output = self.function(self.data)
             torch.cuda.synchronize()
             return output
         if self.calls == 4:
             self.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.graph):  # records the work without doing it
+            with torch.cuda.graph(self.graph, stream=self.stream):  # records the work without doing it
                 self.output = self.function(self.data)
         self.graph.replay()
         return self.output
@@ -536,8 +525,7 @@ def evaluate(
     rng = random_stream(args, "evaluation", step)
     env = Atari(args, rng)
     for game in range(args.eval_episodes):
-        with ExitStack() as stack:
-            bar = stack.enter_context(progress_bar(desc=f"evaluation game {game + 1}", leave=False))
+        with progress_bar(desc=f"evaluation game {game + 1}", leave=False) as bar, ExitStack() as stack:
             if videos:
                 videos[game].parent.mkdir(parents=True, exist_ok=True)
                 size = env.ale.getScreenDims()[::-1]
@@ -573,13 +561,9 @@ def play(args: Args) -> list[float]:
     agent = make_agent(args, Atari(args, random_stream(args, "game")).num_actions)
     try:
         agent.q_network.load_state_dict(load(args.eval_model))
-    except RunFailed as error:
-        raise BadInput(f"--eval-model must be a model.pt: {error}") from error
     except (RuntimeError, TypeError, AttributeError) as error:
-        raise BadInput(
-            f"--eval-model: {args.eval_model} does not fit the network for {args.env_id}; "
-            "give a model.pt, and the --env-id that it was trained on"
-        ) from error
+        reason = error if isinstance(error, RunFailed) else f"{args.eval_model} does not fit {args.env_id}'s network"
+        raise BadInput(f"--eval-model needs a model.pt, and the --env-id that it was trained on: {reason}") from error
 
     say(describe(args, agent))
     videos = video_paths(args, args.run_dir or folder, f"play-seed{args.seed}")
@@ -587,11 +571,8 @@ def play(args: Args) -> list[float]:
     for game, score in enumerate(scores, 1):
         say(f"game {game}: {score:.10g}" + (f"  {videos[game - 1]}" if videos else ""))
     say(f"mean score: {np.mean(scores):.2f}")
-    with tracking(args, make_config(args)) as track:
-        for score in scores:
-            track({"global_step": args.total_timesteps, "eval/episodic_return": score})
-        for video in videos:
-            track({"global_step": args.total_timesteps, "videos": video})
+    with Tracker(args, make_config(args)) as tracker:
+        tracker.log(args.total_timesteps, [{"eval/episodic_return": score} for score in scores], videos)
     return scores
 
 
@@ -601,52 +582,48 @@ def describe(args: Args, agent: Agent) -> str:
     return f"{ALGORITHM} on {args.env_id}, preset {args.preset} ({protocol}), seed {args.seed}, {agent.device}"
 
 
-@contextmanager
-def tracking(args: Args, config: dict[str, Any]) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Gives a function that logs to W&B under --track. The run folder is the record, so a failure only warns, once."""
-    working = args.track
+class Tracker(AbstractContextManager):
+    """Logs to W&B under --track. The run folder is the record, so a failure only warns, and ends the tracking."""
+
+    def __init__(self, args: Args, config: dict[str, Any]) -> None:
+        self.run: Any = None
+        if args.track:
+            with self.guarded():
+                import wandb
+
+                self.wandb, group = wandb, f"{args.env_id}__{args.exp_name}"
+                self.run = wandb.init(
+                    entity=args.wandb_entity,
+                    project=args.wandb_project_name,
+                    group=args.wandb_group or group,
+                    name=f"{group}__{args.seed}",
+                    id=config["run_id"],
+                    resume="allow",
+                    config=config,
+                    allow_val_change=True,
+                )
+                self.run.define_metric("*", step_metric="global_step")  # W&B's own step drops what a resume repeats
+
+    def log(self, step: int, rows: list[dict[str, Any]], videos: Sequence[Path] = ()) -> None:
+        if self.run:
+            with self.guarded():
+                for row in rows + [{"videos": self.wandb.Video(str(path), format="webm")} for path in videos]:
+                    self.run.log({"global_step": step, **row})
+
+    def __exit__(self, error: type[BaseException] | None, *_: Any) -> None:
+        if self.run:
+            with self.guarded():
+                if error is Stopped:
+                    self.run.mark_preempting()  # W&B would call it failed
+                self.run.finish(1 if error else 0)
 
     @contextmanager
-    def guarded() -> Iterator[None]:
-        nonlocal working
+    def guarded(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if working:
-                warn(f"going on without W&B: {summary(error)}")
-            working = False
-
-    def track(row: dict[str, Any]) -> None:
-        if working:
-            with guarded():
-                run.log(
-                    {key: wandb.Video(str(x), format="webm") if isinstance(x, Path) else x for key, x in row.items()}
-                )
-
-    if working:
-        with guarded():
-            import wandb
-
-            group = f"{args.env_id}__{args.exp_name}"
-            run = wandb.init(
-                entity=args.wandb_entity,
-                project=args.wandb_project_name,
-                group=args.wandb_group or group,
-                name=f"{group}__{args.seed}",
-                id=config["run_id"],
-                resume="allow",
-                config=config,
-                allow_val_change=True,
-            )
-            run.define_metric("*", step_metric="global_step")  # W&B's own step would drop what a resumed run repeats
-    started, exit_code = working, 1
-    try:
-        yield track
-        exit_code = 0
-    finally:
-        if started:
-            with guarded():
-                run.finish(exit_code)
+            self.run = None
+            warn(f"going on without W&B: {summary(error)}")
 
 
 def summary(error: Exception) -> str:
@@ -722,7 +699,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 def stored_config(args: Args) -> dict[str, Any]:
     """The config of the run in args.run_dir, if there is one. Refuses a folder that holds anything but this run."""
-    if (folder := args.run_dir) is None:
+    if (folder := args.run_dir) is None or args.eval_model:
         return {}
     if any(path.is_file() for path in (folder, *folder.parents)):
         raise BadInput(f"--run-dir must be a folder, and {folder} is or lies in a file")
@@ -760,13 +737,12 @@ class Run:
         if (self.folder / "diverged").exists():
             step = (self.folder / "diverged").read_text().strip()
             raise RunFailed(f"the run in {self.folder} diverged at step {step}")
-        if (self.folder / "model.pt").exists():
+        if finished := (self.folder / "model.pt").exists():
             self.conclude()
-            return True
-        return False
+        return finished
 
     @contextmanager
-    def opened(
+    def resumed(
         self, agent: Agent, greedy: OnDevice, env: Atari, replay: Replay, rng: np.random.Generator
     ) -> Iterator[None]:
         """Lock the folder, bring these objects to where its run stopped, and catch signals."""
@@ -785,8 +761,8 @@ class Run:
             if self.args.total_timesteps <= self.args.learning_starts:
                 say(f"note: the run ends before learning starts (--learning-starts {self.args.learning_starts})")
             self.resume()
-            self.track = stack.enter_context(tracking(self.args, self.config))
-            if threading.current_thread() is threading.main_thread():
+            self.tracker = stack.enter_context(Tracker(self.args, self.config))
+            if threading.current_thread() is threading.main_thread():  # wandb.agent, for one, trains in a thread
                 for signum in (signal.SIGINT, signal.SIGTERM):  # only noted here, and acted on between steps
                     previous = signal.signal(signum, lambda signum, _: setattr(self, "signum", signum))
                     stack.callback(signal.signal, signum, previous)
@@ -819,15 +795,10 @@ class Run:
     def save_checkpoint(self) -> None:
         self.check_finite()
         flush_to_disk(self.metrics)
-        state = {name: part.state_dict() for name, part in self.parts.items()} | {
-            "adam": [self.agent.optimizer.state[w] for w in self.agent.weights],
-            "rng": self.rng.bit_generator.state,
-            "global_step": self.step,
-            "metrics_bytes": self.metrics.stat().st_size,
-            "updates": self.updates,
-            "totals": self.totals,
-            "target_update_norm": self.target_update_norm,
-        }
+        state = {name: part.state_dict() for name, part in self.parts.items()}
+        state |= {"adam": [self.agent.optimizer.state[w] for w in self.agent.weights]}
+        state |= {"rng": self.rng.bit_generator.state, "metrics_bytes": self.metrics.stat().st_size}
+        state |= {name: getattr(self, name) for name in ("step", "updates", "totals", "target_update_norm")}
         with replacing(self.checkpoint) as file:
             torch.save(state, file)
 
@@ -844,9 +815,8 @@ class Run:
                 key: x.to(device) if key == "step" else torch.empty_like(w).copy_(x) for key, x in adam.items()
             }
         self.rng.bit_generator.state = state["rng"]
-        self.step, self.updates = state["global_step"], state["updates"]
+        self.step, self.updates, self.target_update_norm = state["step"], state["updates"], state["target_update_norm"]
         self.totals = {name: total.to(device) for name, total in state["totals"].items()}
-        self.target_update_norm = state["target_update_norm"]
         return state["metrics_bytes"]
 
     def remaining_steps(self) -> Iterator[int]:
@@ -864,7 +834,7 @@ class Run:
         self.bar.update()
         while self.env.finished:
             score, length = self.env.finished.pop(0)
-            self.write({"charts/episodic_return": score, "charts/episodic_length": length})
+            self.write([{"charts/episodic_return": score, "charts/episodic_length": length}])
             self.recent_returns.append(score)
             self.bar.set_postfix_str(f"return {np.mean(self.recent_returns):.1f}", refresh=False)
         if self.step % 1000 == 0 or self.step == self.args.total_timesteps:
@@ -872,15 +842,14 @@ class Run:
             if self.target_update_norm is not None:
                 row["charts/target_update_norm"] = float(self.target_update_norm)
             speed = (self.step - self.timed_step) / (time.perf_counter() - self.timed_at)
-            self.write({"charts/epsilon": epsilon_at(self.args, self.step), "charts/SPS": round(speed, 1), **row})
+            self.write([{"charts/epsilon": epsilon_at(self.args, self.step), "charts/SPS": round(speed, 1), **row}])
             self.totals, self.updates, self.timed_step, self.timed_at = {}, 0, self.step, time.perf_counter()
 
-    def write(self, *rows: dict[str, Any]) -> None:
+    def write(self, rows: list[dict[str, Any]], videos: Sequence[Path] = ()) -> None:
         self.check_finite()
-        for row in rows:
-            with self.metrics.open("a") as file:
-                file.write(json.dumps({"global_step": self.step, **row}) + "\n")
-            self.track({"global_step": self.step, **row})
+        with self.metrics.open("a") as file:
+            file.writelines(json.dumps({"global_step": self.step, **row}) + "\n" for row in rows)
+        self.tracker.log(self.step, rows, videos)
 
     def check_finite(self) -> None:
         watched = [*self.totals.values(), *(w.detach().sum() for w in self.agent.weights), self.target_update_norm]
@@ -892,9 +861,8 @@ class Run:
             raise RunFailed(f"the run in {self.folder} diverged: its loss was NaN or infinite by step {self.step}")
 
     def checkpoint_if_due(self) -> None:
-        every = self.args.checkpoint_frequency
         self.stop_if_signalled()
-        if every and self.step % every == 0:
+        if self.args.checkpoint_frequency and self.step % self.args.checkpoint_frequency == 0:
             self.save_checkpoint()
 
     def stop_if_signalled(self) -> None:
@@ -908,9 +876,7 @@ class Run:
         if args.eval_episodes and (due or last):
             began, videos = time.perf_counter(), video_paths(args, self.folder, "final") if last else []
             scores = evaluate(args, self.greedy, self.step, videos, self.stop_if_signalled)
-            self.write(*({"eval/episodic_return": score} for score in scores))
-            for video in videos:
-                self.track({"global_step": self.step, "videos": video})
+            self.write([{"eval/episodic_return": score} for score in scores], videos)
             say(f"step {self.step}: evaluation scored {np.mean(scores):.2f}")
             self.timed_at += time.perf_counter() - began
 
@@ -973,28 +939,35 @@ def checked(args: Args) -> Args:
     if args.exploration_steps is not None and args.exploration_fraction is not None:
         raise BadInput("--exploration-steps and --exploration-fraction both set the ε schedule; give only one")
     if args.exploration_steps is None and args.exploration_fraction is None:
-        args = replace(args, **EXPLORATION[args.preset])
+        pro = args.preset == "pro"
+        args = replace(args, exploration_steps=250_000) if pro else replace(args, exploration_fraction=0.1)
     run_dir, eval_model = (Path(path) if path else None for path in (args.run_dir, args.eval_model))
     args = replace(args, env_id=find_game(args.env_id), run_dir=run_dir, eval_model=eval_model)
-    if not eval_model:
-        stored_config(args)
+    stored_config(args)
     return args
+
+
+def defaults_for(flags: dict[str, Any]) -> dict[str, Any]:
+    """The preset's settings, and under --eval-model those that repeat the model's final evaluation."""
+    if unknown := flags.keys() - {field.name for field in fields(Args)}:
+        raise TypeError(f"Args has no {', '.join(sorted(unknown))}")
+    stored = read_config(Path(flags["eval_model"]).parent) if flags.get("eval_model") else {}
+    preset = flags.get("preset", stored.get("preset", Args.preset))
+    if preset not in ("pro", "cleanrl"):
+        raise BadInput(f"--preset must be pro or cleanrl, not {preset!r}")
+    names = ["env_id", "seed", "total_timesteps"]
+    if preset == stored.get("preset"):
+        names += ["preset", "sticky_actions", "max_episode_steps", "eval_epsilon"]
+        names += ["eval_episodes"] if stored.get("eval_episodes") else []
+    return {name: values[preset] for name, values in PRESETS.items()} | {x: stored[x] for x in names if x in stored}
 
 
 def parse_args(argv: list[str]) -> Args:
     """Two flags choose the defaults of the others, so they are read first."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     parser.add_argument("--preset")
     parser.add_argument("--eval-model", "--eval_model", type=Path)
-    first, _ = parser.parse_known_args(argv)
-    stored = read_config(first.eval_model.parent) if first.eval_model else {}
-    preset = first.preset or stored.get("preset", Args.preset)
-    names = ["env_id", "seed", "total_timesteps"]  # with these, playing a model repeats its final evaluation
-    if preset == stored.get("preset"):
-        names += ["sticky_actions", "max_episode_steps", "eval_epsilon"]
-        names += ["eval_episodes"] if stored.get("eval_episodes") else []
-    default = Args(preset=preset, **{name: stored[name] for name in names if name in stored})
-    return tyro.cli(Args, args=argv, default=default, description=__doc__)
+    return tyro.cli(Args, args=argv, default=Args(**vars(parser.parse_known_args(argv)[0])), description=__doc__)
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -1006,10 +979,11 @@ def main(argv: list[str] | None = None) -> None:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 1)
     except Stopped as stop:
-        command = sys.orig_argv if argv is None else [sys.executable, __file__, *argv]
-        folder = [] if args.run_dir else ["--run-dir", str(stop.folder)]
-        print(f"stopped, with a checkpoint. To go on:\n{shlex.join([*command, *folder])}", file=sys.stderr)
-        sys.exit(128 + stop.signum)
+        signum, folder = stop.args
+        command = list(sys.orig_argv) if argv is None else [sys.executable, __file__, *argv]
+        command += [] if args.run_dir else ["--run-dir", str(folder)]
+        print(f"stopped, with a checkpoint. To go on:\n{shlex.join(command)}", file=sys.stderr)
+        sys.exit(128 + signum)
     except KeyboardInterrupt:  # before the first step, or while playing: there is nothing to save
         sys.exit(130)
 

@@ -40,7 +40,7 @@ NAMES = {"dql": "DQL", "tn": "TN", "fr": "FR", "pro": "Pro"}
 @dataclass
 class Args:
     paper: bool = False
-    """start from the paper's whole grid at 40 seeds; a flag that is given still wins"""
+    """start from the paper's whole grid at 40 seeds, with Pro beside it; a flag that is given still wins"""
     methods: tuple[Method, ...] = ("dql", "tn", "fr", "pro")
     """the methods to compare"""
     gamma: tuple[float, ...] = (0.99, 0.9999)

@@ -2,6 +2,7 @@ import os
 
 # Before torch is imported: exact comparisons need one thread count everywhere, and W&B must stay on this machine.
 os.environ |= {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # so that a GPU's convolutions can be compared with a CPU's
 
 import pytest
 from hypothesis import settings

@@ -31,6 +31,8 @@ def test_tracking_and_video_record_everything_as_one_run_and_change_nothing(plai
     assert ("*", "global_step") in parts[1].step_metrics
     history = parts[0].history + parts[1].history
     assert [row for row in history if "videos" not in row] == rows("run")
+    last_values = {name: value for row in rows("run") for name, value in row.items()}
+    assert (parts[0].summary | parts[1].summary).items() >= last_values.items()
     assert len(list(Path("wandb").glob("offline-run-*/files/media/videos/*.webm"))) == 2
 
     for game in (1, 2):
@@ -61,11 +63,8 @@ def break_log(_):
 @pytest.mark.parametrize("fault", [break_init, break_log])
 def test_a_wandb_failure_is_one_warning(plain, fault):
     result = command(pro, argv(run_dir="run", track=True, **GAME), fault)
-    assert (result.status, result.err.count("warning: going on without W&B"), "Traceback" in result.err) == (
-        0,
-        1,
-        False,
-    )
+    assert (result.status, result.err.count("warning: going on without W&B")) == (0, 1)
+    assert "Traceback" not in result.err
     assert_same_run("run", plain)
 
 
@@ -77,6 +76,7 @@ def test_eval_model_repeats_the_final_evaluation_and_films_it(plain):
     for game, score in enumerate(scores, 1):
         assert f"game {game}: {score:g} " in result.out
     assert len(list(Path("run/videos").glob("*.webm"))) == 2
+    assert pro.play(pro.Args(eval_model=plain / "model.pt", cuda=False)) == scores
     assert_same_run("run", plain)
 
 
