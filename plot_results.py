@@ -222,7 +222,10 @@ def group(records: list[dict[str, Any]], note: Callable[[str], None]) -> pd.Data
         if len(codes := set(own.code)) > len({algorithm for algorithm, _ in codes}):
             note(f"{method} pools runs whose script.py differs; give a changed algorithm its own file name")
         if own.diverged.any():
-            note(f"{method}: {own.diverged.sum()} of {len(own)} runs diverged, and are scored as random play")
+            note(
+                f"{method}: {own.diverged.sum()} of {len(own)} runs diverged: they score as random play, "
+                "and curves and Q-values show the others"
+            )
     return runs
 
 
@@ -342,6 +345,11 @@ def counted(name: str, runs: pd.DataFrame) -> str:
     return name + (f" ({runs.diverged.sum()} of {len(runs)} diverged)" if runs.diverged.any() else "")
 
 
+def curve_name(method: Any, runs: pd.DataFrame) -> str:
+    """Says which returns the curve shows. A diverged run has no curve, so it has no say."""
+    return counted(", ".join([method, *sorted(set(runs.kind[~runs.diverged]))]), runs)
+
+
 def style(k: int) -> dict[str, Any]:
     """Lines differ in dashes and marks as well as in colour."""
     return {"color": COLOURS[k % 7], "linestyle": ("-", "--", "-.", ":")[k % 4], "marker": "os^Dv"[k % 5], "ms": 3.5}
@@ -398,7 +406,7 @@ def plot_dopamine(panels: Panels, title: str, curves: dict[str, pd.Series], step
 def draw_curves(runs: pd.DataFrame, column: str, dopamine: Curves) -> Figure:
     panels, steps = Panels(sorted(set(runs.game))), runs.steps.iloc[0]
     for k, (method, own) in enumerate(runs.groupby("method", sort=False)):
-        name = counted(f"{method}, {own.kind.max()}" if column == "curve" else str(method), own)
+        name = curve_name(method, own) if column == "curve" else counted(str(method), own)
         panels.legend[name] = Line2D([], [], **style(k))  # listed even if all of its runs diverged
         for game, seeds in own[~own.diverged].groupby("game"):
             curves = pd.DataFrame(np.stack(seeds[column]))
@@ -422,9 +430,7 @@ def draw_beside_rainbow(runs: pd.DataFrame, games: list[str], dopamine: Curves) 
     for k, (method, own) in enumerate(runs[runs.game.isin(games)].groupby("method", sort=False)):
         means = [pd.DataFrame(np.stack(own.curve[(own.game == game) & ~own.diverged])).mean() for game in games]
         curve = np.mean([rainbow_scaled(mean, game, dopamine) for mean, game in zip(means, games, strict=True)], 0)
-        panels.plot(
-            title, counted(f"{method}, {own.kind.max()}", own), bin_centres(steps), curve, markevery=10, **style(k)
-        )
+        panels.plot(title, curve_name(method, own), bin_centres(steps), curve, markevery=10, **style(k))
     theirs = {
         x: sum(rainbow_scaled(dopamine[game][x], game, dopamine) for game in games) / len(games) for x in DOPAMINE
     }
@@ -451,6 +457,9 @@ def draw_against(runs: pd.DataFrame, flag: str, column: str, per_game: bool) -> 
             else:
                 x, y, marks = [ticks.index(value) for value in scores.index], list(scores), {}
             panels.plot(title, counted(str(line), own), x, y, **style(k) | marks)
+            if len(hit := scores[scores.index.isin(here[flag][here.diverged].dropna())]):
+                cross = {"color": "black", "marker": "x", "ms": 9, "linestyle": ""}
+                panels.plot(title, "some runs diverged", [ticks.index(value) for value in hit.index], hit, **cross)
     for title, here in runs.groupby("panel"):
         axes = panels.axes[title]
         axes.set_xticks(range(len(ticks)), ["∞" if x == math.inf else f"{x:g}" for x in ticks])

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tyro
-from matplotlib.colors import TwoSlopeNorm
+from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
@@ -147,25 +147,25 @@ def draw_disks(disks: Disks, resolution: int) -> Figure:
     figure = Figure((11.5, 2.9 * len(disks) + 0.6), layout="constrained")
     panels = figure.subplots(len(disks), len(METHODS), squeeze=False, subplot_kw={"projection": "polar"})
     radii = np.array([list(row.values()) for row in disks.values()])
-    norm = TwoSlopeNorm(1, min(radii.min(), 1 - 1e-9), max(radii.max(), 1 + 1e-9))
+    reach = 10 ** math.ceil(math.log10(np.abs(radii - 1).max() + 1e-12) - 0.5)
+    norm = SymLogNorm(reach / 1000, 0.5, -reach, reach)  # TD moves hundreds of times as fast as Pro
     d, angle = (axis.ravel() for axis in disk_grid(resolution))
     shown = np.unique(np.linspace(0, resolution - 1, 400).astype(int))  # as many as print can show
     d, angle = d[shown], np.append(angle[shown], angle[0] + 2 * np.pi)
     for row, (s, by_method) in zip(panels, disks.items(), strict=True):
         for axes, (method, radius) in zip(row, by_method.items(), strict=True):
-            z = radius[shown][:, [*shown, 0]]
-            mesh = axes.pcolormesh(angle, d, z, norm=norm, cmap="RdBu_r", shading="gouraud", rasterized=True)
-            if z.min() < 1 < z.max():
-                axes.contourf(angle, d, z, [1, z.max()], colors="none", hatches=["////"])
-                axes.contour(angle, d, z, [1], colors="black", linewidths=0.9)
+            z = radius[shown][:, [*shown, 0]] - 1
+            mesh = axes.pcolormesh(angle, d, z, norm=norm, cmap="coolwarm", shading="gouraud", rasterized=True)
+            if z.min() < 0 < z.max():
+                axes.contourf(angle, d, z, [0, z.max()], colors="none", hatches=["////"])
+                axes.contour(angle, d, z, [0], colors="black", linewidths=0.9)
             axes.plot(angle, np.full_like(angle, 0.5), "k--", linewidth=0.9)
             axes.set(ylim=(0, 1), yticks=[], title=f"{METHODS[method]}: {(radius > 1).mean():.1%} diverges")
             axes.set_xticks(np.arange(4) * np.pi / 2, ["0", "π/2", "π", "3π/2"], fontsize=8)
             axes.tick_params(pad=0)
             axes.grid(False)
         row[0].set_ylabel(f"γ = {s.gamma:g}", labelpad=22, fontsize=12)
-    ticks = [*np.linspace(norm.vmin or 0, 1, 3), *np.linspace(1, norm.vmax or 0, 3)[1:]]
-    figure.colorbar(mesh, ax=panels, shrink=0.85, ticks=ticks, format="%.6g", label="spectral radius per update")
+    figure.colorbar(mesh, ax=panels, shrink=0.85, aspect=30, extend="both", label="spectral radius per update, minus 1")
     figure.supxlabel(
         "Radius: d, from 0 to 1. Angle: φ. Hatched: diverges. Dashed: on-policy. "
         f"κ = {s.kappa:g}, c = {s.c:g}, T = {s.period:,}, η = {s.learning_rate:g}.",
@@ -196,6 +196,8 @@ def draw_paths(disks: Disks, resolution: int) -> Figure:
         axes.set(title=f"γ = {s.gamma:g}, d = {d:.3f}, φ = {angle:.3f}{remark}", xlabel="updates")
         axes.locator_params("x", nbins=5)
     panels[0].set_ylabel("|w|, the error")
+    top = max(np.nanmax(line.get_ydata(), initial=1) for axes in panels for line in axes.lines)
+    panels[0].set_ylim(1e-3, 3 * top)  # TD's fall would flatten the others
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.supxlabel("Lines: simulated. Marks: predicted by the disks.", fontsize=10)
     return figure

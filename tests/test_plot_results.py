@@ -154,6 +154,15 @@ def test_the_sensitivity_figures_scale_by_the_best_run_and_mark_divergence():
     assert curves(drawn["q_against_period"]) == [[1, 1], [1, 2], approx([100, 100])]
 
 
+def test_a_diverged_run_is_marked_and_does_not_rename_the_curve():
+    for period in (1000, 5000):
+        fake_run(scores=[1, 2], target_network_frequency=period)
+    fake_run(seed=1, end="diverged", target_network_frequency=5000)
+    drawn = figures(read()[0])
+    assert curves(drawn["score_against_period"]) == [approx([1, 0.5]), approx([0.5])]
+    assert drawn["learning_curves"]().legends[0].texts[1].get_text() == "DQN T=5000, evaluation (1 of 2 diverged)"
+
+
 def test_curves_are_scaled_to_rainbows_best_mean():
     fake_run(scores=[1, 1])
     theirs = [
