@@ -112,7 +112,7 @@ def identify(config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     settings = {
         key: math.inf if x == "inf" else str(x) if isinstance(x, list | dict) else x for key, x in settings.items()
     }
-    name, implied = str(config["algorithm"]), []
+    name, implied = str(config["algorithm"]), list[str]()
     if name in ("dqn_pro_atari", "ddqn_pro_atari"):
         name = name.split("_")[0].upper()
         name, implied = (name, ["c"]) if settings.get("c") == math.inf else (name + "Pro", [])

@@ -65,7 +65,7 @@ def test_the_batched_update_equals_a_plain_one():
 
 
 def test_a_run_does_not_depend_on_its_batch_even_beside_one_that_overflows():
-    together = rooms.train([RUNS[0]._replace(gamma=1e38), *RUNS], CPU, steps=150)
+    together = rooms.train([RUNS[0]._replace(gamma=np.inf), *RUNS], CPU, steps=150)
     assert np.isnan(together[0]).any()
     for run, q in zip(RUNS, together[1:], strict=True):
         assert rooms.train([run], CPU, steps=150)[0] == pytest.approx(q, abs=1e-3)

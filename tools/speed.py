@@ -226,6 +226,8 @@ def time_full_replay(name: str, args: Args, folder: str) -> dict[str, Any]:
         setattr(script, kind, make)
         speeds.append(run_ours(name, args.steps, size=args.full_replay)[0])
 
+    signalled = 0.0
+
     def signal_at_the_end(run: Any, log: Any = script.Run.log) -> None:
         nonlocal signalled
         log(run)
@@ -233,7 +235,7 @@ def time_full_replay(name: str, args: Args, folder: str) -> dict[str, Any]:
             signalled = clock()
             signal.raise_signal(signal.SIGTERM)
 
-    script.Run.log, signalled = signal_at_the_end, 0.0
+    script.Run.log = signal_at_the_end
     with suppress(script.Stopped):
         script.train(flags)
     return {"stop": clock() - signalled, "speeds": np.reshape(speeds, (-1, 2)), "before": before, "peak": peak_memory()}
