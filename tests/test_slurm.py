@@ -25,6 +25,7 @@ SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/slurmd.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
+MpiDefault=none
 SlurmdParameters=config_overrides
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
@@ -55,7 +56,7 @@ def cluster():
         os.chmod(folder, 0o755)
         Path(folder, "key").write_bytes(secrets.token_bytes(128))
         Path(folder, "slurm.conf").write_text(CONFIG.format(folder=folder, host=socket.gethostname().split(".")[0]))
-        Path(folder, "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+        Path(folder, "spool").mkdir()
         ENVIRONMENT["SLURM_CONF"] = f"{folder}/slurm.conf"
         munge = "munged --foreground --force --key-file=key --seed-file=seed --pid-file=munge.pid".split()
         daemons = [subprocess.Popen([*munge, f"--socket={folder}/munge.socket"], cwd=folder)]

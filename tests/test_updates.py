@@ -140,9 +140,10 @@ def test_an_update_reads_nothing_back_to_the_host(script):
 
 
 class Chain:
-    """Stands in for the emulator. Action 1 moves 0 -> 1 -> end and earns 5 there; action 0 ends with -1 at once."""
+    """Stands in for the emulator. Action 1 moves 0 -> 1 -> end and earns 5 there; action 0 ends with -1 at once.
+    Every other step is a cut-off, which must not change the values."""
 
-    num_actions, finished = 2, []
+    num_actions, finished, cut_off = 2, [], False
 
     def __init__(self, *_):
         self.next_episode()
@@ -152,8 +153,8 @@ class Chain:
 
     def step(self, action):
         arrived = self.obs[0, 0, -1] == 1
-        self.obs = frame(1)
-        return (5 * int(arrived) if action else -1), bool(arrived or not action), False
+        self.obs, self.cut_off = frame(1), not self.cut_off
+        return (5 * int(arrived) if action else -1), bool(arrived or not action), self.cut_off
 
 
 class NewestPixel(Table):
@@ -168,6 +169,5 @@ def test_training_learns_known_values(script, monkeypatch):
     flags = dict(total_timesteps=900, learning_starts=20, train_frequency=1, target_network_frequency=20, batch_size=8)
     flags |= dict(gamma=0.5, learning_rate=0.01, end_e=1.0, buffer_size=300, eval_episodes=0)
     model = torch.load(script.train(script.Args(**flags)) / "model.pt")
-    assert (model["q"] + model["bias"]).numpy() == pytest.approx(
-        np.array([[-1, 0.5], [-1, 1]]), abs=0.02
-    )  # 5 clips to 1
+    known = np.array([[-1, 0.5], [-1, 1]])  # 5 clips to 1
+    assert (model["q"] + model["bias"]).numpy() == pytest.approx(known, abs=0.02)
