@@ -320,7 +320,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DOPAMINE = {"DQN (Adam + MSE in JAX)": ("DQN (Adam)", ":"), "C51": ("C51", "-."), "Rainbow": ("Rainbow", "--")}
 DOPAMINE_STEPS = 250_000  # in an iteration
-Curves = dict[str, dict[str, pd.Series]]  # Dopamine's mean training return by step, for each game and agent
+Curves = dict[str, dict[str, pd.Series]]  # Dopamine's mean training return by iteration, for each game and agent
 
 
 def read_dopamine(folder: Path) -> Curves:
@@ -329,7 +329,7 @@ def read_dopamine(folder: Path) -> Curves:
         if (path := folder / f"{game.lower()}.json").exists():
             try:
                 means = pd.DataFrame(json.loads(path.read_bytes())).groupby(["Agent", "Iteration"]).Value.mean()
-                curves[game] = {agent: means[agent].rename(lambda i: (i + 0.5) * DOPAMINE_STEPS) for agent in DOPAMINE}
+                curves[game] = {agent: means[agent] for agent in DOPAMINE}
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 raise BadInput(f"--dopamine: {path} does not hold Dopamine's curves ({error!r})") from error
     if not curves:
@@ -398,9 +398,11 @@ def over_steps(panels: Panels, steps: int) -> None:
 
 
 def plot_dopamine(panels: Panels, title: str, curves: dict[str, pd.Series], steps: int) -> None:
+    """Each value is a mean over an iteration, so it is drawn as a level across it."""
     for agent, (name, dashes) in DOPAMINE.items():
-        curve = curves[agent].iloc[: steps // DOPAMINE_STEPS + 2]
-        panels.plot(title, f"Dopamine's {name}, training", curve.index, curve, color="#777777", linestyle=dashes)
+        curve = curves[agent].iloc[: math.ceil(steps / DOPAMINE_STEPS)]
+        edges = np.add.outer(curve.index.to_numpy(), [0, 1]).ravel() * DOPAMINE_STEPS
+        panels.plot(title, f"Dopamine's {name}, training", edges, curve.repeat(2), color="#777777", linestyle=dashes)
 
 
 def draw_curves(runs: pd.DataFrame, column: str, dopamine: Curves) -> Figure:
@@ -467,7 +469,8 @@ def draw_against(runs: pd.DataFrame, flag: str, column: str, per_game: bool) -> 
         if here.diverged.any():
             axes.text(0.98, 0.03, f"{here.diverged.sum()} diverged", ha="right", fontsize=8, transform=axes.transAxes)
         if column == "q":
-            axes.set_yscale("asinh")  # a log axis that can show the negative values of games such as Pong
+            axes.set_yscale("symlog", linthresh=1)  # a log axis that can show the negative values of games such as Pong
+            axes.autoscale(axis="y")  # its margins were those of the linear axis
             if (gamma := here.gamma.iloc[0]) < 1:
                 panels.legend["1/(1 − γ)"] = axes.axhline(1 / (1 - gamma), color="#777777", linewidth=2.5, alpha=0.5)
     ylabel = {"score": "final score", "scaled": "final score (0: random, 1: best run)", "q": "final mean Q"}[column]
@@ -487,7 +490,8 @@ def draw_aggregates(summary: pd.DataFrame) -> Figure:
         axes.plot(summary[name], range(len(names)), "k|", ms=12, mew=2)
         axes.set_yticks(range(len(names)), map(plain, names))
         axes.set(title=title, ylim=(len(names) - 0.5, -0.5))
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.tick_params("x", labelsize=8)
         axes.grid(axis="x", alpha=0.3)
     figure.supxlabel("human-normalised score, with 90% intervals where every game has several seeds", fontsize=10)
     return figure
@@ -500,7 +504,8 @@ def draw_improvement(runs: pd.DataFrame) -> Figure:
     side = 2.2 + 0.42 * n + 0.07 * max(map(len, names.values()))
     figure = Figure((side + 1, side), layout="constrained")
     axes = figure.subplots()
-    figure.colorbar(axes.imshow(chances, cmap="RdBu", vmin=0, vmax=1), shrink=0.7, label="P(row improves on column)")
+    image = axes.imshow(chances, cmap="RdBu", vmin=0, vmax=1, aspect="auto")
+    figure.colorbar(image, shrink=0.7, label="P(row improves on column)")
     for row, column in np.argwhere(np.isfinite(chances)):
         colour = "white" if abs(chances[row, column] - 0.5) > 0.3 else "black"
         axes.text(column, row, f"{chances[row, column]:.2f}", ha="center", va="center", color=colour, fontsize=8)
@@ -518,7 +523,8 @@ def draw_gains(runs: pd.DataFrame) -> Figure:
         axes.axhline(0, color="black", linewidth=0.8)
         axes.set_yscale("symlog", linthresh=1)
         title = " over ".join(plain(counted(method, runs[runs.method == method])) for method in methods)
-        axes.set(title=title, ylabel="gain, %")
+        limit = max([10, *shown.gain_percent.abs() * 2])
+        axes.set(title=title, ylabel="gain, %", ylim=(-limit, limit))
         axes.set_xticks(range(len(shown)), shown.game, rotation=90, fontsize=8)
         if len(apart):
             axes.set_xlabel(f"The worse one does not beat random on: {', '.join(apart)}", fontsize=8, wrap=True)
@@ -561,7 +567,8 @@ def drawings(runs: pd.DataFrame, summary: pd.DataFrame, dopamine: Curves) -> Ite
             yield f"score_against_{flag}", partial(draw_against, some, flag, "score", True)
     runs[PERIOD] = runs[PERIOD].mask(runs.agent == "Polyak")
     if varies(runs, PERIOD):
-        yield "score_against_period", partial(draw_against, runs, PERIOD, "scaled", False)
+        if runs.scaled.notna().any():
+            yield "score_against_period", partial(draw_against, runs, PERIOD, "scaled", False)
         yield "q_against_period", partial(draw_against, runs, PERIOD, "q", False)
         yield "score_against_period_by_game", partial(draw_against, runs, PERIOD, "score", True)
         yield "q_against_period_by_game", partial(draw_against, runs, PERIOD, "q", True)

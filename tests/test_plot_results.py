@@ -164,7 +164,7 @@ def test_a_diverged_run_is_marked_and_does_not_rename_the_curve():
 
 
 def test_curves_are_scaled_to_rainbows_best_mean():
-    fake_run(scores=[1, 1])
+    fake_run(scores=[1, 1], total_timesteps=500_000)
     theirs = [
         {"Agent": agent, "Iteration": i, "Value": (i + 1) * (value + run)}
         for agent, value in (("DQN", 99), ("DQN (Adam + MSE in JAX)", 4), ("C51", 8), ("Rainbow", 20))
@@ -172,8 +172,10 @@ def test_curves_are_scaled_to_rainbows_best_mean():
         for i in (0, 1)
     ]
     Path("freeway.json").write_text(json.dumps(theirs))
-    ours, *others = curves(figures(read()[0], plot.read_dopamine(Path()))["beside_rainbow"])
-    assert ours[-1] == approx(29.6 / 40) and others == [approx([0.1, 0.2]), approx([0.2, 0.4]), approx([0.5, 1])]
+    draw = figures(read()[0], plot.read_dopamine(Path()))["beside_rainbow"]
+    ours, *others = curves(draw)
+    assert ours[-1] == approx(29.6 / 40) and others == [approx([x, x, 2 * x, 2 * x]) for x in (0.1, 0.2, 0.5)]
+    assert list(draw().axes[0].lines[1].get_xdata()) == [0, 250_000, 250_000, 500_000]
 
 
 def test_real_runs_are_read():
