@@ -83,12 +83,12 @@ SYMBOLS |= {"total_timesteps": "steps"}
 PERIOD = "target_network_frequency"
 
 
-def series(lines: list[bytes], name: str, at_most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The steps and values of one metric. Only its own lines are parsed, since a sweep logs gigabytes."""
-    key = f'"{name}"'.encode()
+def series(lines: list[str], name: str, at_most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The steps and values of one metric, thinned evenly. Only those lines are parsed, since a sweep logs gigabytes."""
+    key = f'"{name}"'
     found = [line for line in lines if key in line]
     found = found[:: 1 + len(found) // at_most] if at_most else found
-    rows = json.loads(b"[" + b",".join(found) + b"]")
+    rows = json.loads(f"[{','.join(found)}]")
     return np.array([row["global_step"] for row in rows], float), np.array([row[name] for row in rows], float)
 
 
@@ -138,8 +138,9 @@ def read_run(folder: Path, last_evals: int) -> tuple[dict[str, Any] | None, list
         diverged, game, total = (folder / "diverged").exists(), config["env_id"], config["total_timesteps"]
         if not diverged and not (folder / "model.pt").exists():
             return None, ["unfinished, and left out"]
-        lines, notes = (folder / "metrics.jsonl").read_bytes().splitlines(), []
-        if lines and not lines[-1].rstrip().endswith(b"}"):
+        with (folder / "metrics.jsonl").open(errors="replace") as file:
+            lines, notes = file.readlines(), []
+        if lines and not lines[-1].rstrip().endswith("}"):
             lines, notes = lines[:-1], ["its last line is torn, and was skipped"]
 
         steps, returns = series(lines, "eval/episodic_return")
@@ -150,10 +151,8 @@ def read_run(folder: Path, last_evals: int) -> tuple[dict[str, Any] | None, list
         elif evaluations.size < last_evals:
             notes.append("has fewer evaluations than --last-evals" if evaluations.size else "has no final score")
         kind = "evaluation" if evaluations.size > 1 else "training"
-        curve = (steps, returns) if evaluations.size > 1 else series(lines, "charts/episodic_return")
-        last_q = next(
-            (json.loads(x)["losses/q_values"] for x in reversed(lines) if b'"losses/q_values"' in x), math.nan
-        )
+        curve = (steps, returns) if evaluations.size > 1 else series(lines, "charts/episodic_return", 100 * BINS)
+        last_q = next((json.loads(x)["losses/q_values"] for x in reversed(lines) if '"losses/q_values"' in x), math.nan)
         agent, settings = identify(config)
         script = folder / "script.py"
         return {
