@@ -118,7 +118,7 @@ class Args:
     eval_epsilon: float
     """ε in evaluation"""
     eval_model: Path | None = None
-    """play these saved weights and report the scores, without training"""
+    """play the weights in this model.pt or checkpoint.pt and report the scores, without training"""
     exp_name: str = ALGORITHM
     """the name of this experiment"""
     run_dir: Path | None = None
@@ -560,10 +560,13 @@ def play(args: Args) -> list[float]:
         raise BadInput(f"--env-id must be {game}, which {args.eval_model} was trained on, or left out")
     agent = make_agent(args, Atari(args, random_stream(args, "game")).num_actions)
     try:
-        agent.q_network.load_state_dict(load(args.eval_model))
+        saved = load(args.eval_model)
+        agent.q_network.load_state_dict(saved.get("q_network", saved))  # a checkpoint holds more than the weights
     except (RuntimeError, TypeError, AttributeError) as error:
         reason = error if isinstance(error, RunFailed) else f"{args.eval_model} does not fit {args.env_id}'s network"
-        raise BadInput(f"--eval-model needs a model.pt, and the --env-id that it was trained on: {reason}") from error
+        raise BadInput(
+            f"--eval-model needs a model.pt or checkpoint.pt, and the --env-id of its run: {reason}"
+        ) from error
 
     say(describe(args, agent))
     videos = video_paths(args, args.run_dir or folder, f"play-seed{args.seed}")

@@ -80,6 +80,14 @@ def test_eval_model_repeats_the_final_evaluation_and_films_it(plain):
     assert_same_run("run", plain)
 
 
+def test_a_stopped_run_can_be_watched_and_still_goes_on(plain):
+    assert stop(120, **GAME).status == 143  # at its last step, so its weights are the final ones
+    scores = pro.play(pro.Args(eval_model=Path("run/checkpoint.pt"), cuda=False))
+    assert scores == [score for _, score in logged(plain, "eval/episodic_return")]
+    assert go_on(**GAME).status == 0
+    assert_same_run("run", plain)
+
+
 def test_weights_that_do_not_fit_are_refused(plain):
     assert_refused(command(pro, ["--eval-model", str(plain / "model.pt"), "--env-id", "Pong"]), "SpaceInvaders")
     shutil.copy(plain / "model.pt", "lone.pt")
