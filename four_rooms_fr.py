@@ -358,7 +358,8 @@ def draw_against_period(summaries: dict[Run, Summary], measure: Literal["score",
     for line, runs in lines.items():
         axes, k = panels[gammas.index(line.gamma), epsilons.index(line.epsilon)], names.index(label(line))
         points = {t: getattr(summaries[run], measure) for run in runs for t in periods if run.period in (t, None)}
-        x, (y, low, high) = sorted(points), np.array([points[t] for t in sorted(points)]).clip(max=1e30).T
+        x = np.array(sorted(points)) * 1.04 ** (k - (len(names) - 1) / 2)  # a little apart, so that every bar shows
+        y, low, high = np.array([points[t] for t in sorted(points)]).clip(max=1e30).T
         colour = ("#000000", "#D55E00", "#0072B2", "#56B4E9", "#009E73", "#CC79A7", "#E69F00")[k % 7]
         style = {"dql": ":", "tn": "--", "fr": "-", "pro": "-."}[line.method] + "x^osDvP*"[k % 8]
         handles[label(line)] = axes.errorbar(x, y, [y - low, high - y], fmt=style, color=colour, ms=4.5, elinewidth=0.8)
