@@ -1,5 +1,10 @@
 #!/usr/bin/env bash
-# Fans runs out over one machine or a Slurm cluster. Needs bash 4.4, GNU xargs and flock.
+# Fans runs out over one machine or a Slurm cluster. This file has the table of sweeps, and starts and stops processes.
+# tools/sweep.py expands the grid, checks it and reads the runs' states.
+if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)); then
+  echo "error: benchmark.sh needs Linux with bash 4.4 or later, and this is bash $BASH_VERSION" >&2
+  exit 2
+fi
 set -euo pipefail
 
 # A sweep is a few calls of `runs AGENT SETTING...`. FLAG=a,b is an axis, which an option can override.
@@ -30,6 +35,10 @@ define_sweep() {
       every_run preset=pro games=$tuning_games seeds=0,1,2,3
       runs dqn_per
       runs dqn_pro ;;
+    pro-rainbow)
+      every_run preset=rainbow games=atari57 seeds=0,1,2,3,4
+      runs rainbow_pro --c=inf
+      runs rainbow_pro ;;
     fr-suite)
       every_run preset=cleanrl games=atari57 seeds=0,1,2,3,4,5,6 period=1000,5000
       runs dqn
@@ -50,17 +59,19 @@ usage: benchmark.sh [SWEEP] [OPTION...] [-- FLAGS FOR EVERY RUN]
 
 Sweeps: $(sweep_names)
 
-What to run. Lists take commas. With a named sweep, these narrow or override it.
-  --algos LIST       dqn, dqn_pro, ddqn_pro, dqn_fr, dqn_per, or a script's path (default dqn,dqn_pro,dqn_fr)
-  --games LIST       games; atari57 is the suite (default Breakout)
+What to run. Lists take commas, and repeated lists add up. With a named sweep, these narrow or override it.
+  --algos LIST       dqn, dqn_pro, ddqn_pro, dqn_fr, dqn_per, rainbow_pro, dqn_gym, or a script's path
+                     (default dqn,dqn_pro,dqn_fr)
+  --games LIST       games, or dqn_gym's environment ids; atari57 and atari5 are suites (default Breakout)
   --seeds LIST       (default 0)
-  --c LIST           crosses the Pro agents
-  --kappa LIST       crosses FR
+  --c LIST           crosses the agents that have a c
+  --kappa LIST       crosses the agents that have a kappa
   --period LIST      T, the agents' --target-network-frequency
-  --grid FLAG=LIST   crosses any other flag, for the agents that have it; may be repeated
-  --preset NAME      pro (default) or cleanrl, for the whole sweep
+  --grid FLAG=LIST   crosses any other flag, for the agents that have it
+  --preset NAME      for the whole sweep (default pro; a script that lacks pro keeps its own default)
 
 How to run it. Launching again skips the runs that have ended, are running or are queued, and resumes the rest.
+With a larger --total-timesteps after --, it makes the runs longer.
   --out DIR          where the run folders go (default runs/SWEEP)
   --workers N        runs at once; under --slurm, runs to a task (default 1, or one for each of --gpus)
   --gpus LIST        GPUs to spread the workers over
@@ -68,33 +79,33 @@ How to run it. Launching again skips the runs that have ended, are running or ar
   --sbatch OPTION    an option for sbatch, such as --sbatch --gres=gpu:1; may be repeated
   --track            log to W&B, grouped by sweep
   --dry-run          only print the commands
-  --status           only count the runs in each state
+  --status           only count the runs in each state, and show how far the running ones have got
 
 \$PYTHON is the interpreter (default python3).
 TEXT
 }
 
-ATARI57=Alien,Amidar,Assault,Asterix,Asteroids,Atlantis,BankHeist,BattleZone,BeamRider,Berzerk,Bowling,Boxing,Breakout
-ATARI57+=,Centipede,ChopperCommand,CrazyClimber,Defender,DemonAttack,DoubleDunk,Enduro,FishingDerby,Freeway,Frostbite
-ATARI57+=,Gopher,Gravitar,Hero,IceHockey,Jamesbond,Kangaroo,Krull,KungFuMaster,MontezumaRevenge,MsPacman,NameThisGame
-ATARI57+=,Phoenix,Pitfall,Pong,PrivateEye,Qbert,Riverraid,RoadRunner,Robotank,Seaquest,Skiing,Solaris,SpaceInvaders
-ATARI57+=,StarGunner,Surround,Tennis,TimePilot,Tutankham,UpNDown,Venture,VideoPinball,WizardOfWor,YarsRevenge,Zaxxon
-
-say() { printf '%s\n' "$*" >&2; }
+trap : PIPE # a sweep outlives whatever reads its messages
+say() { printf '%s\n' "$*" >&2 || true; }
 die() { say "error: $*"; exit 2; }
+min() { echo $(($1 < $2 ? $1 : $2)); }
+
 sweep_names() { sed -n '/^define_sweep/,/^}/s/^ *\([[:alnum:]_-]*\))$/\1/p' "$self" | xargs; }
+table_line() { local IFS=$'\t'; printf '%s\n' "$*"; }
+every_run() { table_line every_run "$@"; }
+runs() { table_line runs "$@"; }
 
-# From options to a list of runs.
+# ---- Options. Those that say what to run are gathered in $grid, for tools/sweep.py.
 
-declare -A given=() common=([preset]=pro [games]=Breakout [seeds]=0) chosen=() crossed=() script_named=() method=()
-sweep='' mode=local out='' workers='' gpus='' track='' extra=() sbatch_options=() names=()
+sweep='' mode=local out='' workers='' gpus='' track='' grid=() sbatch_options=()
 
 parse_options() {
+  local word
   [[ $* != *[[:cntrl:]]* ]] || die "an argument holds a tab or a line break"
   while (($#)); do
     case $1 in
       -h | --help) usage; exit ;;
-      --) extra=("${@:2}"); break ;;
+      --) for word in "${@:2}"; do grid+=("--flag=$word"); done; break ;;
       --dry-run | --status) mode=${1#--} ;;
       --slurm) [[ $mode != local ]] || mode=slurm ;;
       --track) track=1 ;;
@@ -108,346 +119,242 @@ parse_options() {
     esac
     shift
   done
-  split "$gpus"
-  gpus=${items[*]} workers=${workers:-$((${#items[@]} ? ${#items[@]} : 1))}
+  gpus=$(tr ', ' '\n' <<<"$gpus" | awk 'NF && !seen[$0 + 0]++ { print $0 + 0 }' | xargs)
+  workers=${workers:-$(wc -w <<<"${gpus:-0}")}
   [[ $workers =~ ^[1-9][0-9]{0,3}$ ]] || die "--workers must be a whole number from 1 to 9999, not '$workers'"
-  [[ $gpus =~ ^[0-9\ ]*$ ]] || die "--gpus must be a list of numbers, not '$gpus'"
   [[ -z $gpus || $mode != slurm ]] || die "--gpus is for one machine; with --slurm use --sbatch --gres=gpu:1"
+  hash flock setsid 2>/dev/null || die "benchmark.sh needs Linux, with flock and setsid from util-linux"
   out=$(realpath -m -- "${out:-runs/${sweep:-sweep}}")
+  [[ $out != *[[:cntrl:]]* ]] || die "--out must have no tab or line break in its path"
 }
 
 set_option() {
-  local flag=${2%%=*}
-  flag=${flag//_/-}
   case $1 in
-    out | workers | gpus) printf -v "$1" %s "$2" ;;
+    out) out=$2 ;;
+    workers) workers=$2 ;;
     sbatch) sbatch_options+=("$2") ;;
+    gpus)
+      [[ $2 =~ ^[0-9,\ ]+$ ]] || die "--gpus must be a list of numbers, not '$2'"
+      gpus+=,$2 ;;
     grid)
       [[ $2 =~ ^[[:alpha:]][[:alnum:]_-]*=.*[^,\ ] ]] || die "--grid takes FLAG=a,b, not '$2'"
-      [[ ! $flag =~ ^(seed|env-id|preset|run-dir|eval-model)$ ]] || die "--grid cannot cross $flag; see --help"
-      given[${flag/target-network-frequency/period}]=${2#*=} ;;
-    *) given[$1]=$2 ;;
+      [[ ! $2 =~ ^(seed|env.id|preset|run.dir|eval.model)= ]] || die "--grid cannot cross ${2%%=*}; see --help"
+      grid+=("--given=$2") ;;
+    *) grid+=("--given=$1=$2") ;;
   esac
 }
 
-# Sets $items to a list's values, trimmed and once each. A number gets one spelling, so that its run has one folder.
-split() {
-  local item parts LC_ALL=C
-  local -A seen=()
-  items=()
-  IFS=, read -ra parts <<<"$1"
-  for item in "${parts[@]}"; do
-    read -r item <<<"$item"
-    [[ ! $item =~ ^[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?$ ]] || printf -v item %.15g "$item"
-    [[ -z $item || ${seen[$item]-} ]] || { items+=("$item"); seen[$item]=1; }
+# Prints the cards that these numbers mean. If $CUDA_VISIBLE_DEVICES is set, they are its entries or else places in it.
+cards() {
+  local number visible named=1 chosen=()
+  [[ -v CUDA_VISIBLE_DEVICES ]] || { echo "$@"; return; }
+  IFS=', ' read -ra visible <<<"$CUDA_VISIBLE_DEVICES"
+  for number; do [[ " ${visible[*]} " == *" $number "* ]] || named=0; done
+  ((!named)) || { echo "$@"; return; }
+  for number; do
+    [[ ${visible[number]-} ]] || die "--gpus $number is not among CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES"
+    chosen+=("${visible[number]}")
   done
+  echo "${chosen[@]}"
 }
 
-# Sets $quoted to these words, written so that any shell reads them back as text.
-quote() {
-  local word escaped="'\\''"
-  quoted=''
-  for word; do
-    [[ $word =~ ^[[:alnum:]_./=:,+-]+$ ]] || word="'${word//\'/"$escaped"}'"
-    quoted+=${quoted:+ }$word
-  done
-}
+# ---- Asking tools/sweep.py.
 
-find_script() {
-  script=$here/$1_atari.py
-  [[ -f $script ]] || script=$1
-  [[ -f $script ]] || die "--algos: '$1' is neither an agent (dqn, dqn_pro, ddqn_pro, dqn_fr, dqn_per) nor a file"
-  script=$(realpath -- "$script")
-}
-
-flag_name() { flag=${1/#period/target-network-frequency}; }
-
-every_run() {
-  local setting
-  for setting; do common[${setting%%=*}]=${setting#*=}; done
-}
-
-runs() {
-  local script name axis setting flag sorted
-  local -A axes=()
-  find_script "$1"
-  [[ -z ${given[algos]-} || ${chosen[$script]-} ]] || return 0
-  name=$(basename -- "$script" .py)
-  [[ ${script_named[$name]:=$script} == "$script" ]] || die "--algos: two scripts are called $name.py; rename one"
-
-  for axis in "${!common[@]}"; do axes[$axis]=${common[$axis]}; done
-  for setting in "${@:2}"; do [[ $setting == --* ]] || axes[${setting%%=*}]=${setting#*=}; done
-  for axis in "${!given[@]}"; do
-    flag_name "$axis"
-    if grep -q "^ *${flag//-/_}: " "$script"; then axes[$axis]=${given[$axis]} crossed[$axis]=1; fi
-  done
-  for setting in "${@:2}"; do [[ ! $setting =~ ^--([^=]+)=(.*) ]] || axes[${BASH_REMATCH[1]}]=${BASH_REMATCH[2]}; done
-  unset 'axes[preset]' 'axes[games]' 'axes[seeds]'
-
-  for axis in "${!axes[@]}" seed env-id run-dir eval-model; do
-    flag_name "$axis"
-    for setting in "${extra[@]//_/-}"; do
-      [[ ${setting%%=*} != "--$flag" ]] || die "--$flag is the sweep's to set, so it cannot follow --; see --help"
-    done
-  done
-  read -ra sorted < <(printf '%s\n' "${!axes[@]}" | LC_ALL=C sort | xargs)
-  quote "$script" --preset "${given[preset]-${common[preset]}}"
-  cross "${name%_atari}" "$quoted" "${sorted[@]}"
-}
-
-# Adds a method for each combination of the axes: $1 is its name so far, $2 its command, and the rest are axes.
-cross() {
-  local value flag items label
-  if (($# == 2)); then
-    [[ ${method[$1]-} ]] || names+=("$1")
-    method[$1]=$2
-    return
+# Calls it with Slurm's queue, if this sweep has ever been submitted.
+ask() {
+  local tasks='' submitted=("$out"/launches/*.runs.job)
+  if [[ -e ${submitted[0]} ]]; then
+    tasks=$(squeue --noheader --all --array --format=%F_%K) || die "cannot ask Slurm what is queued"
   fi
-  split "${axes[$3]}"
-  for value in "${items[@]}"; do
-    flag_name "$3"
-    case ${value,,} in
-      true) quote "--$flag" ;;
-      false) quote "--no-$flag" ;;
-      *) quote "--$flag" "$value" ;;
-    esac
-    label=${value//%/%25}
-    cross "$1__$3=${label//\//%2F}" "$2 $quoted" "${@:4}"
-  done
+  "$python" "${self%/*}/tools/sweep.py" "$@" --out="$out" <<<"$tasks"
 }
 
-list_methods() {
-  local agent script axis name
-  split "${given[algos]-}"
-  local agents=("${items[@]}")
-  for agent in "${agents[@]}"; do find_script "$agent"; chosen[$script]=1; done
-  if [[ $sweep ]]; then define_sweep "$sweep"; elif ((${#agents[@]} == 0)); then agents=(dqn dqn_pro dqn_fr); fi
-  for agent in "${agents[@]}"; do
-    find_script "$agent"
-    [[ ${script_named[$(basename -- "$script" .py)]-} == "$script" ]] || runs "$agent"
-  done
-  for axis in "${!given[@]}"; do
-    case ${crossed[$axis]-$axis} in
-      1 | algos | games | seeds | preset) ;;
-      c | kappa) say "note: none of these agents has --$axis" ;;
-      *) die "--grid: none of these agents has --$axis" ;;
-    esac
-  done
-  quote ${track:+--track --wandb-group "${sweep:-${out##*/}}"} "${extra[@]}"
-  for name in "${names[@]}"; do method[$name]+=${quoted:+ $quoted}; done
+# Checks the sweep, and prints what the mode calls for: the report, the commands, or the list of runs to launch.
+plan() {
+  local table='' options=("$@" --mode="$mode" --workers="$workers" --python="$(realpath -s -- "$python")")
+  [[ -z $sweep ]] || table=$(define_sweep "$sweep") || exit
+  [[ -z $gpus ]] || options+=(--on-gpus)
+  [[ -z $track ]] || options+=(--wandb-group="${sweep:-${out##*/}}")
+  ask plan "${options[@]}" --table="$table" "${grid[@]}" || exit 2
 }
 
-# Has each script check its flags and the runs already stored, and prints the games as ALE spells them.
-check_with_the_scripts() {
-  local name methods=() at_once=$workers
-  [[ $mode == local ]] || at_once=1
-  for name in "${names[@]}"; do methods+=("$out/$name" "${method[$name]}"); done
-  "$python" - "$here/dqn_atari.py" "$1" "$((at_once < $2 ? at_once : $2))" "${methods[@]}" <<'PYTHON'
-import contextlib, dataclasses, functools, os, pathlib, runpy, shlex, sys, types
+# ---- Running. A launch keeps its list in $out/launches, a line a run. Tabs part the folder, the command, the command
+# on a GPU, the run's thread count or 0, and 1 if its model is that of a shorter run. Older lists have the first two.
 
-base, games, workers, *methods = sys.argv[1:]
-load = functools.cache(lambda path: types.SimpleNamespace(**runpy.run_path(path)))
-memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-try:
-    games = dict.fromkeys(load(base).find_game(game) for game in games.split(",") if game.strip())
-    for folder, (path, *flags) in zip(methods[::2], map(shlex.split, methods[1::2])):
-        if "def checked(" not in pathlib.Path(path).read_text():  # not a copy of an agent
-            continue
-        script = load(path)
-        with contextlib.redirect_stdout(sys.stderr):
-            args = script.checked(script.parse_args(flags))
-        fit = max(1, memory // (min(args.buffer_size, args.total_timesteps) * 7_700 + 600_000_000))
-        if int(workers) > fit:
-            raise ValueError(f"--workers must be at most {fit} for these replays to fit in {memory / 1e9:.0f} GB")
-        for config in pathlib.Path(folder).glob("*__*/config.json"):
-            game, seed = config.parent.name.split("__")
-            script.checked(dataclasses.replace(args, env_id=game, seed=int(seed), run_dir=config.parent))
-except ValueError as error:
-    sys.exit(f"error: {error}".replace("--env-id", "--games:", 1))
-print(*games)
-PYTHON
-}
-
-# Sets $folders and $commands, seed by seed, so that a sweep that is cut short is balanced.
-list_runs() {
-  local seed seeds game games name folder interpreter
-  python=$(command -v -- "${PYTHON:-python3}") || die "\$PYTHON: cannot find ${PYTHON:-python3}"
-  quote "$(realpath -s -- "$python")"
-  interpreter=$quoted
-  list_methods
-  split "${given[seeds]-${common[seeds]}}"
-  seeds=("${items[@]}")
-  [[ ${seeds[*]} =~ ^[0-9\ ]+$ ]] || die "--seeds must be whole numbers from 0, not '${seeds[*]}'"
-  games=${given[games]-${common[games]}}
-  games=${games//[Aa][Tt][Aa][Rr][Ii]57/$ATARI57}
-  split "$games"
-  games=$(check_with_the_scripts "$games" $((${#seeds[@]} * ${#items[@]} * ${#names[@]}))) && [[ $games ]] || exit 2
-  folders=() commands=()
-  for seed in "${seeds[@]}"; do
-    for game in $games; do
-      for name in "${names[@]}"; do
-        folder=$out/$name/${game}__$seed
-        quote --env-id "$game" --seed "$seed" --run-dir "$folder"
-        folders+=("$folder") commands+=("$interpreter ${method[$name]} $quoted")
-      done
-    done
-  done
-}
-
-# The state of the runs. A launch keeps its list of "folder<tab>command" lines in $out/launches: locked while a local
-# launch lives, or with the id of a Slurm job beside it.
-
-declare -A queued=() count=()
-
-is_locked() { [[ -e $1 ]] && ! flock --nonblock --shared 9 9<"$1"; }
-has_ended() { [[ -e $1/model.pt || -e $1/diverged ]]; }
-
-find_queued() {
-  local list job size folder line tasks=''
-  for list in "$out"/launches/*.runs; do
-    if [[ -e $list.job ]]; then
-      tasks=${tasks:-$'\n'$(squeue --noheader --all --array --format=%F_%K)$'\n'} || die "cannot ask Slurm what is queued"
-      read -r job size <"$list.job"
-      line=0
-      while IFS=$'\t' read -r folder _; do
-        [[ $tasks != *$'\n'${job}_$((line / size))$'\n'* ]] || queued[$folder]=1
-        line=$((line + 1))
-      done <"$list"
-    elif is_locked "$list"; then
-      while IFS=$'\t' read -r folder _; do queued[$folder]=1; done <"$list"
-    fi
-  done
-}
-
-# Counts the runs in each state, lists those that need a look, and sets $todo to the lines of those to launch.
-survey() {
-  local i folder state
-  queued=() count=() todo=() remarks=()
-  find_queued
-  for i in "${!folders[@]}"; do
-    folder=${folders[i]}
-    if [[ -e $folder/model.pt ]]; then state=finished
-    elif [[ -e $folder/diverged ]]; then state=diverged
-    elif is_locked "$folder/log" || is_locked "$folder/.lock"; then state=running
-    elif [[ -e $folder/failed ]]; then state=failed
-    elif [[ ${queued[$folder]-} ]]; then state=queued
-    elif [[ -e $folder/log || -e $folder/config.json ]]; then state=stopped
-    else state=new
-    fi
-    count[$state]=$((${count[$state]-0} + 1))
-    [[ ! $state =~ failed|diverged ]] || remarks+=("$state: $folder/log")
-    [[ ! $state =~ failed|stopped|new ]] || todo+=("$folder"$'\t'"${commands[i]}")
-  done
-  tally="${#folders[@]} runs"
-  for state in finished diverged running queued stopped failed new; do tally+=", ${count[$state]-0} $state"; done
-}
-
-# Running them.
-
-# Runs one line of a list, and prints how it ended. xargs sets $SLOT.
+# Runs one line of a list, and prints how it ended. xargs sets $SLOT, and run_all $CARDS and $SHARE.
 run_one() {
-  local folder=${1%%$'\t'*} status=0 devices
+  local folder command gpu_command threads longer cards status=0
   trap 'exit 143' TERM # acted on only once the agent, which gets the signal too, has written its checkpoint
-  read -ra devices <<<"$GPUS"
-  [[ -z $GPUS ]] || export CUDA_VISIBLE_DEVICES=${devices[SLOT % ${#devices[@]}]}
-  mkdir -p "$folder" && exec 8>>"$folder/log" || return
-  if flock --wait 2 8 && ! has_ended "$folder"; then
-    rm -f "$folder/failed"
-    eval "${1#*$'\t'}" </dev/null >&8 2>&8 || status=$?
+  IFS=$'\t' read -r folder command gpu_command threads longer <<<"$1"
+  if [[ $CARDS ]]; then
+    read -ra cards <<<"$CARDS"
+    export CUDA_VISIBLE_DEVICES=${cards[SLOT % ${#cards[@]}]}
+    command=${gpu_command:-$command}
   fi
-  if [[ -e $folder/diverged ]]; then echo "diverged: $folder"
-  elif [[ -e $folder/model.pt ]]; then echo "finished: $folder"
-  elif ((status == 0 || status == 130 || status == 143)); then echo "not finished: $folder"
-  else echo "$status" >"$folder/failed"; echo "failed with status $status: $folder/log"
+  mkdir -p "$folder" && exec 8>>"$folder/log" || return
+
+  flock --wait 2 --conflict-exit-code 75 8 2>&8 || status=$?
+  if ((status == 75)); then
+    status=0 # another launch has this run
+  elif ((status)); then
+    echo "error: $folder must be on a file system that supports flock" >&8
+  elif [[ ! -e $folder/diverged && (! -e $folder/model.pt || $longer == 1) ]]; then
+    rm -f "$folder/failed"
+    # A resumed run is exact only with the thread count that it began with.
+    ((threads)) || threads=${OMP_NUM_THREADS:-$SHARE}
+    [[ -s $folder/threads && -e $folder/checkpoint.pt ]] || echo "$threads" >"$folder/threads"
+    export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$(<"$folder/threads")}
+    eval "$command" </dev/null >&8 2>&8 || status=$?
+    ((status)) || longer=0
+  fi
+
+  if [[ -e $folder/diverged ]]; then
+    echo "diverged: $folder"
+  elif [[ -e $folder/model.pt && $longer != 1 ]]; then
+    echo "finished: $folder"
+  elif ((status == 0)) || [[ $status -gt 128 && " $STOP_SIGNALS " == *" $(kill -l "$status" 2>&1) "* ]]; then
+    echo "not finished: $folder"
+  else
+    echo "$status" >"$folder/failed"
+    echo "failed with status $status: $folder/log"
   fi
 }
 
-# Runs these lines, $workers at a time. A signal stops them all, and sets $signal.
+stop_runs() {
+  kill -- "-$1" 2>/dev/null || true
+  say "stopping: the runs are writing checkpoints"
+}
+
+# run_all SHARERS LINE... runs the lines on $gpus, $workers at a time, with the cores divided among SHARERS.
+# Returns 0 if every run has ended, 128 + the signal if one stopped them, and otherwise 1.
 run_all() {
-  local line pid name ended=0 cores=${SLURM_CPUS_PER_TASK:-$(nproc)} at_once=$((workers < $# ? workers : $#))
-  export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$((cores > at_once ? cores / at_once : 1))} GPUS=$gpus
+  local line pid name signal='' reported=0 ended=0 cores=${SLURM_CPUS_PER_TASK:-$(nproc)}
+  export CARDS=${gpus//,/ } SHARE=$((cores > $1 ? cores / $1 : 1)) STOP_SIGNALS='HUP INT TERM USR1 USR2 XCPU'
   export WANDB_FINISH_TIMEOUT=${WANDB_FINISH_TIMEOUT:-20} # a stalled upload must not hold up a stop
-  export -f run_one has_ended
+  export -f run_one
+  shift
   # shellcheck disable=SC2016 # the inner shell expands $1
   exec 7< <(exec setsid xargs -d '\n' -n 1 -P "$workers" --process-slot-var=SLOT bash -c 'run_one "$1"' _ \
     < <(printf '%s\n' "$@"))
-  pid=$! signal=''
-  for name in HUP INT TERM USR1; do
+  pid=$!
+  for name in $STOP_SIGNALS; do
     # shellcheck disable=SC2064 # the name and the pid are meant to be fixed now
-    trap "signal=\${signal:-$name}; kill -- -$pid 2>/dev/null; say 'stopping: the runs are writing checkpoints'" $name
+    trap "signal=\${signal:-$name}; stop_runs $pid" "$name"
   done
   while read -r line <&7 || (($? > 128)); do # the pipe closes when the last worker has gone
-    [[ -z $line ]] || say "[$((++ended))/$#] $line"
+    [[ -z $line ]] || say "[$((++reported))/$#] $line"
+    [[ $line != finished:* && $line != diverged:* ]] || ((++ended))
   done
+  ((ended < $#)) || return 0
+  [[ $signal ]] || return 1
+  return $((128 + $(kill -l "$signal")))
 }
 
+# Writes these lines to a new list, and prints its path.
 new_list() {
-  local line
-  mkdir -p "$out/launches"
-  list=$(mktemp "$out/launches/$(date +%Y%m%d-%H%M%S)-XXXX.runs")
-  printf '%s\n' "$@" >"$list"
-  for line; do [[ ! -e ${line%%$'\t'*}/failed ]] || rm "${line%%$'\t'*}/failed"; done
+  local list
+  mkdir -p "$out/launches" || exit 2
+  list=$(mktemp "$out/launches/$(date +%Y%m%d-%H%M%S)-XXXX.runs") || exit 2
+  if ! flock "$list" true 2>/dev/null; then
+    rm "$list"
+    die "--out must be on a file system that supports flock, and $out is not"
+  fi
+  printf '%s\n' "$@" >"$list" || exit 2
+  printf '%s\n' "$list"
 }
 
+# The runs of this list are queued again, and no longer count as failed.
+clear_failures() { cut -f 1 "$1" | sed 's|$|/failed|' | xargs -d '\n' rm -f; }
+
+# launch_here SHARERS LINE...
 launch_here() {
-  new_list "${todo[@]}"
+  local list status=0
+  list=$(new_list "${@:2}")
   exec 6<>"$list"
   flock 6
-  say "launching ${#todo[@]}, $workers at a time; each run's progress is in its log, under $out"
-  run_all "${todo[@]}" || true
+  clear_failures "$list"
+  say "launching $(($# - 1)), $workers at a time; each run's progress is in its log, under $out"
+  run_all "$@" || status=$?
   rm "$list"
-  survey
-  printf '%s\n' "$tally" "${remarks[@]}"
-  [[ -z $signal ]] || { say "The same command goes on."; exit $((128 + $(kill -l "$signal"))); }
-  ((${#todo[@]} == 0))
+  if ((status > 128)); then
+    ask status --record="$record" || true
+    say "The same command resumes the sweep."
+    return "$status"
+  fi
+  ask status --record="$record"
 }
 
+# ---- Slurm.
+
+# submit SHARERS LINE... submits arrays as large as the cluster takes. One that is refused is tried at half its size,
+# since a cap on submitted jobs refuses an array whole.
 submit() {
-  local limit first part job
-  limit=$(scontrol show config | grep -oP '(^MaxArraySize *= *|max_array_tasks=)\K\d+' | sort -n | sed -n 1p) ||
+  local sharers=$1 tasks size list job refusal
+  shift
+  tasks=$(scontrol show config | grep -oP '(^MaxArraySize *= *|max_array_tasks=)\K\d+' | sort -n | sed -n 1p) ||
     die "--slurm: cannot reach Slurm"
-  ((limit > 0)) || die "--slurm: this cluster allows no job arrays"
-  for ((first = 0; first < ${#todo[@]}; first += limit * workers)); do
-    part=("${todo[@]:first:limit * workers}")
-    new_list "${part[@]}"
-    job=$(sbatch --parsable --job-name="${sweep:-sweep}" --array="0-$(((${#part[@]} - 1) / workers))" \
-      --cpus-per-task="$workers" --requeue --signal=B:USR1@90 --open-mode=append \
-      --output="${out//%/%%}/launches/slurm-%A_%a.log" "${sbatch_options[@]}" "$self" --task "$list" "$workers") ||
-      { say "error: sbatch refused. The same command submits what is left; more --workers make fewer tasks"; exit 1; }
-    echo "${job%%;*} $workers" >"$list.job"
-    echo "submitted job ${job%%;*}: ${#part[@]} runs"
+  ((tasks > 0)) || die "--slurm: this cluster allows no job arrays"
+  while (($# && tasks)); do
+    size=$(min $# $((tasks * workers)))
+    tasks=$(((size + workers - 1) / workers))
+    list=$(new_list "${@:1:size}")
+    if job=$(sbatch --parsable --job-name="${sweep:-sweep}" --array="0-$((tasks - 1))" --cpus-per-task="$workers" \
+      --requeue --signal=B:USR1@90 --open-mode=append --output="${out//%/%%}/launches/slurm-%A_%a.log" \
+      "${sbatch_options[@]}" "$self" --task "$list" "$workers" "$sharers" 2>"$list.said"); then
+      echo "${job%%;*} $workers" >"$list.job"
+      clear_failures "$list"
+      [[ ! -s $list.said ]] || say "$(<"$list.said")"
+      echo "submitted job ${job%%;*}: $size runs" || true
+      shift "$size"
+    else
+      refusal=$(<"$list.said")
+      rm "$list"
+      tasks=$((tasks / 2))
+    fi
+    rm "$list.said"
   done
+  (($#)) || return 0
+  say "$refusal"
+  say "error: sbatch refused the last $# runs. The same command submits what is left; more --workers make fewer tasks"
+  return 1
 }
 
-# One task of a job array. It requeues itself when warned of its time limit (USR1), or when pre-empted.
+# slurm_task LIST WORKERS [SHARERS] is one task of a job array. It requeues itself when warned of its time limit, or
+# when pre-empted. Slurm runs a copy of this file, so a task can use no other file of ours.
 slurm_task() {
-  local line lines left=0 preempted task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+  local lines preempted status=0 task=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
   workers=$2
   mapfile -t -s $((SLURM_ARRAY_TASK_ID * workers)) -n "$workers" lines <"$1"
-  run_all "${lines[@]}" || true
-  for line in "${lines[@]}"; do has_ended "${line%%$'\t'*}" || left=1; done
+  [[ -z ${SLURM_JOB_GPUS-} ]] || gpus=${CUDA_VISIBLE_DEVICES:-0}
+  run_all "${3:-${#lines[@]}}" "${lines[@]}" || status=$?
+  ((status)) || return 0
   preempted=$(squeue --noheader --jobs="$task" --Format=PreemptTime) || true
-  if ((left)) && [[ $signal == USR1 || $preempted == *[0-9]* ]]; then
+  if [[ ($status -gt 128 && $(kill -l "$status") == USR[12]) || $preempted == *[0-9]* ]]; then
     scontrol requeue "$task" || { sleep 10; scontrol requeue "$task"; } # a busy controller times out
   fi
-  return "$left"
+  return 1
+}
+
+# ---- Putting it together.
+
+launch() {
+  local lines todo sharers
+  # shellcheck disable=SC2086 # a list of numbers
+  [[ -z $gpus ]] || gpus=$(cards $gpus)
+  record=$(mktemp)
+  trap 'rm -f "$record"' EXIT
+  lines=$(plan --record="$record")
+  [[ $lines ]] || { ask status --record="$record"; return; }
+  mapfile -t todo <<<"$lines"
+  sharers=$(min "$workers" "$(wc -l <"$record")") # of the whole sweep, so that a relaunch gives a run the same share
+  if [[ $mode == slurm ]]; then submit "$sharers" "${todo[@]}"; else launch_here "$sharers" "${todo[@]}"; fi
 }
 
 self=$(realpath -- "${BASH_SOURCE[0]}")
-here=${self%/*}
 case ${1-} in
   '') usage; exit ;;
   --task) slurm_task "${@:2}"; exit ;;
 esac
 parse_options "$@"
-list_runs
-survey
-if [[ $mode == dry-run ]]; then
-  say "$tally"
-  for line in "${todo[@]}"; do printf '%s\n' "${line#*$'\t'}"; done
-elif [[ $mode == status ]] || ((${#todo[@]} == 0)); then
-  printf '%s\n' "$tally" "${remarks[@]}"
-else
-  say "$tally"
-  if [[ $mode == slurm ]]; then submit; else launch_here; fi
-fi
+python=$(command -v -- "${PYTHON:-python3}") || die "\$PYTHON: cannot find ${PYTHON:-python3}"
+if [[ $mode == local || $mode == slurm ]]; then launch; else plan; fi

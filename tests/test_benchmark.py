@@ -1,174 +1,129 @@
-"""benchmark.sh on one machine."""
+"""benchmark.sh starts and stops runs on one machine. tests/test_sweep.py has what it plans."""
 
 import json
 import os
-import shlex
 import shutil
 import signal
 import subprocess
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import AGENTS, ROOT, argv, assert_same_run, contents, small_run, wandb_runs
+from helpers import ROOT, argv, assert_same_run, contents, small_run, wandb_runs
+from launcher import (
+    ENVIRONMENT,
+    HOSTILE,
+    assert_refused,
+    benchmark,
+    copy_launcher,
+    files,
+    hold,
+    interrupted,
+    plan,
+    program,
+    stand_in,
+    starts,
+    wait_until,
+    waiting_agent,
+)
 
 import dqn_pro_atari as pro
-from plot_results import ATARI57, identify
 
-HOSTILE = "a b;$(touch pwned)'\"`touch pwned`%j*"
-ENVIRONMENT = os.environ | {"PYTHON": sys.executable}
+EIGHT_CORES = {"SLURM_CPUS_PER_TASK": "8", "OMP_NUM_THREADS": ""}
 
 
-def benchmark(*words, **environment):
-    return subprocess.run(
-        [ROOT / "benchmark.sh", *words], capture_output=True, text=True, env=ENVIRONMENT | environment
-    )
-
-
-def planned(*words):
-    """The script and the flags of each command of a dry run."""
-    result = benchmark("--dry-run", *words)
-    assert result.returncode == 0 and not Path("runs").exists(), result.stderr
-    lines = result.stdout.splitlines()
-    assert len(set(lines)) == len(lines)
-    return [(Path(script).stem, flags) for _, script, *flags in map(shlex.split, lines)]
-
-
-def value(flags, name):
-    return flags[flags.index(name) + 1] if name in flags else None
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-
-
-def waiting_agent():
-    """A user's copy of DQNPro that waits at step 60 for a signal, so that a test need not race it."""
-    wait = "while global_step == 60 and not run.signum:\n (run.folder / 'waiting').touch()\n time.sleep(0.1)\nrun.log()"
-    Path("my agent.py").write_text(
-        Path(pro.__file__).read_text().replace("run.log()", wait.replace("\n", "\n" + 12 * " "))
-    )
-    return "my agent.py"
-
-
-def stub_agent():
-    """Notes how it was started, and then fails (seed 1), diverges (seed 2) or finishes."""
-    Path("stub.py").write_text(
-        "import json, os, sys, time\n"
-        "flags = dict(zip(sys.argv[1::2], sys.argv[2::2]))\n"
-        "os.chdir(flags['--run-dir'])\n"
-        "open('starts', 'a').write(json.dumps(flags | dict(os.environ)) + '\\n')\n"
-        "time.sleep(0.5)\n"
-        "open({'1': 'nothing', '2': 'diverged'}.get(flags['--seed'], 'model.pt'), 'w')\n"
-        "sys.exit(flags['--seed'] in ('1', '2'))\n"
-    )
-    return "stub.py"
-
-
-def starts(out):
-    return [json.loads(line) for path in sorted(Path(out).glob("*/*/starts")) for line in path.read_text().splitlines()]
-
-
-@pytest.mark.parametrize(
-    ("sweep", "size", "games", "methods"),
-    [
-        ("pro-suite", 912, 57, {"DQN": 1, "DQNPro": 1, "DDQN": 1, "DDQNPro": 1}),
-        ("pro-c", 96, 4, {"DQNPro": 5, "DQN": 1}),
-        ("pro-target", 128, 4, {"DQNPro": 1, "DQN": 4, "Polyak": 3}),
-        ("pro-function-space", 48, 4, {"DQN": 1, "DQNPro": 1, "DQN + output penalty": 1}),
-        ("pro-per", 32, 4, {"PER": 1, "DQNPro": 1}),
-        ("fr-suite", 1596, 57, {"DQN": 2, "FR": 2}),
-        ("fr-sensitivity", 3060, 6, {"DQL": 6, "DQN": 24, "FR": 72}),
-    ],
-)
-def test_a_named_sweep_is_the_papers(sweep, size, games, methods):
-    runs = planned(sweep)
-    assert len(runs) == size
-    assert len({value(flags, "--env-id") for _, flags in runs} & ATARI57.keys()) == games
-    assert {value(flags, "--preset") for _, flags in runs} == {"pro" if sweep.startswith("pro") else "cleanrl"}
-    first = [(name, flags) for name, flags in runs if flags[-6:-2] == runs[0][1][-6:-2]]  # of one game and seed
-    configs = [
-        AGENTS[name].flags_as_json(AGENTS[name].parse_args(flags)) | {"algorithm": name} for name, flags in first
-    ]
-    assert Counter(identify(config)[0] for config in configs) == methods
-
-
-def test_axes_cross_only_the_agents_that_have_them_and_a_value_runs_once():
-    runs = planned(
-        *["--algos", "dqn, dqn_pro,dqn_fr,dqn", "--games", "pong, ALE/Pong-v5,Qbert", "--seeds", "0,1, 1"],
-        *["--c", "0.1,.10,inf", "--kappa=0.5,1,2", "--period", "1000,8000", "--grid", "loss=mse,huber"],
-        *["--", "--exp-name", HOSTILE],
-    )
-    assert Counter(name for name, _ in runs) == {"dqn_atari": 16, "dqn_pro_atari": 32, "dqn_fr_atari": 48}
-    assert {(value(flags, "--preset"), value(flags, "--exp-name")) for _, flags in runs} == {("pro", HOSTILE)}
-
-
-def test_options_narrow_and_override_a_named_sweep():
-    runs = planned("pro-target", "--algos", "dqn", "--games", "Pong", "--seeds", "5", "--period", "7")
-    found = [(value(flags, "--target-network-frequency"), value(flags, "--tau")) for _, flags in runs]
-    assert found == [("7", None), ("4", "0.05"), ("4", "0.005"), ("4", "0.0005")]  # Polyak keeps its period
-
-
-@pytest.mark.parametrize(
-    ("words", "named"),
-    [
-        ("fr-suit", "fr-suite"),
-        ("--algos ppo", "--algos"),
-        ("--seeds 1,x", "--seeds"),
-        ("--workers 0", "--workers"),
-        ("--gpus a", "--gpus"),
-        ("--games", "--games"),
-        ("--total-timesteps 5", "after --"),
-        ("--grid nothing=1,2", "--nothing"),
-        ("-- --seed 3", "--seed"),
-        ("--games Pong,Breakuot", "nearest are Breakout"),
-        ("--c 0.2,0", "--c"),
-        ("fr-suite --workers 1500", "--workers must be at most"),
-    ],
-)
-def test_bad_options_are_refused_before_anything_starts(words, named):
-    result = benchmark(*words.split())
-    (line,) = result.stderr.splitlines()
-    assert (result.returncode, result.stdout, list(Path().iterdir())) == (2, "", []) and named in line
+def started(count):
+    return lambda: len(starts()) >= count
 
 
 def test_no_arguments_print_help():
     assert "pro-suite pro-c pro-target" in benchmark().stdout
 
 
-def test_an_interrupted_sweep_goes_on_to_the_same_runs():
-    words = ["--algos", waiting_agent(), "--seeds", "1,2", "--workers", "2", "--out", HOSTILE, "--track"]
+def test_the_planner_has_help_in_any_encoding():
+    environment = ENVIRONMENT | {"PYTHONIOENCODING": "latin-1"}
+    assert b"--table" in subprocess.check_output([sys.executable, ROOT / "tools/sweep.py", "--help"], env=environment)
+
+
+def test_a_refusal_of_the_planner_starts_nothing():
+    assert_refused(benchmark("--algos", stand_in(), "--games", "Pong"), "--games")
+    assert not Path("runs").exists()
+
+
+def test_an_old_bash_is_told_what_is_needed():
+    code = (ROOT / "benchmark.sh").read_text().replace("BASH_VERSINFO", "OLD")  # bash's own is read-only
+    assert_refused(subprocess.run(["bash", "-c", f"OLD=(3 2)\n{code}"], capture_output=True, text=True), "bash 4.4")
+
+
+def test_an_interrupted_sweep_resumes_to_the_same_runs():
+    words = ["--algos", waiting_agent(pro), "--seeds", "1,2", "--workers", "2", "--out", HOSTILE, "--track"]
     words += ["--", *argv(exp_name=HOSTILE)]
-    with subprocess.Popen([ROOT / "benchmark.sh", *words], env=ENVIRONMENT, start_new_session=True) as launch:
-        try:
-            wait_until(lambda: len(list(Path(HOSTILE).glob("*/*/waiting"))) == 2)
-            second = benchmark(*words)
-        finally:
-            os.killpg(launch.pid, signal.SIGINT)  # as Ctrl-C does
-    assert (second.returncode, launch.returncode) == (0, 130) and "2 running" in second.stdout
+    with interrupted(*words, once=lambda: len(files("waiting")) == 2):
+        assert "2 running" in plan("--status", *words).stdout
     assert subprocess.run(["pgrep", "-f", str(Path.cwd())]).returncode == 1
-    assert len(list(Path(HOSTILE).glob("*/*/checkpoint.pt"))) == 2
+    assert len(files("checkpoint.pt")) == 2
 
     result = benchmark(*words)
     assert result.returncode == 0 and "2 stopped" in result.stderr and "2 finished" in result.stdout
     for seed in (1, 2):
         assert_same_run(Path(HOSTILE, "my agent", f"Breakout__{seed}"), small_run(pro, f"alone{seed}", seed=seed))
-    assert {run.group for run in wandb_runs()} == {HOSTILE} and not list(Path().rglob("pwned"))
+    assert {run.group for run in wandb_runs()} == {HOSTILE} and not files("pwned")
 
     before = contents(HOSTILE)
-    result = benchmark(*words, "--gamma", "0.5")
-    assert result.returncode == 2 and "--gamma 0.99" in result.stderr and contents(HOSTILE) == before
+    assert_refused(plan(*words, "--gamma", "0.5"), "--gamma 0.99")
+    assert contents(HOSTILE) == before
+
+
+def test_a_second_launch_starts_nothing_and_shows_how_far_the_first_has_got():
+    words = ["--algos", stand_in(), "--seeds", "0,3"]
+    hold()
+    with interrupted(*words, once=started(1)):
+        for second in (benchmark(*words), benchmark(*words, "--status", "--track")):
+            assert second.returncode == 0
+            assert second.stdout.splitlines() == [
+                "2 runs, 0 finished, 0 diverged, 1 running, 1 queued, 0 stopped, 0 failed, 0 new",
+                f"running: {Path.cwd()}/runs/sweep/stand_in/CartPole-v1__0, step 25 of 100 (25%)",
+            ]
+    assert len(starts()) == 1
+
+
+def test_other_settings_are_refused_while_runs_are_queued():
+    words = ["--algos", f"{stand_in('first.py')},{stand_in()}"]
+    hold()
+    with interrupted(*words, once=started(1)):
+        assert_refused(benchmark("--algos", "stand_in.py", "--", "--c", "2"), "queued", "--c 1.0 (not 2.0)")
+        assert_refused(benchmark(*words, "--", "--total-timesteps", "200"), "--total-timesteps 100 (not 200)")
+        assert "1 queued" in benchmark("--algos", "stand_in.py", "--", "--c", "1", "--exp-name", "new").stdout
+
+
+@pytest.mark.parametrize("signum", [signal.SIGHUP, signal.SIGTERM, signal.SIGUSR2])
+def test_a_signal_stops_the_runs_and_fails_none(signum):
+    words = ["--algos", stand_in(), "--seeds", "0,3"]
+    hold()
+    with interrupted(*words, once=started(1), signum=signum):
+        pass
+    assert "0 running, 0 queued, 1 stopped, 0 failed, 1 new" in benchmark(*words, "--status").stdout
+
+
+@pytest.mark.parametrize(("status", "state"), [(129, "stopped"), (152, "stopped"), (137, "failed"), (255, "failed")])
+def test_a_run_that_checkpoints_at_a_signal_of_its_own_has_not_failed(status, state):
+    Path("plain.py").write_text(f"def find_game(x): return x\nif __name__ == '__main__': exit({status})")
+    result = benchmark("--algos", "plain.py")
+    assert result.returncode == 1 and f"1 {state}" in result.stdout
 
 
 def test_failures_are_listed_and_only_they_are_tried_again():
-    words = ["--algos", stub_agent(), "--seeds", "0,1,2,3", "--out", "out", "--workers", "4", "--gpus", "2,5"]
-    result = benchmark(*words, OMP_NUM_THREADS="")
-    assert result.returncode == 1 and f"failed: {Path.cwd()}/out/stub/Breakout__1/log" in result.stdout
+    words = ["--algos", stand_in(), "--seeds", "0,1,2,3", "--out", "out", "--workers", "4", "--gpus", "2,5"]
+    held = hold("out")
+    command, environment = [ROOT / "benchmark.sh", *words], ENVIRONMENT | {"OMP_NUM_THREADS": ""}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as launch:
+        try:
+            wait_until(lambda: len(starts("out")) == 4)  # so that each has a slot of its own
+        finally:
+            held.unlink()
+        assert f"failed: {Path.cwd()}/out/stand_in/CartPole-v1__1/log" in launch.stdout.read()
+    assert launch.returncode == 1
     assert Counter(start["CUDA_VISIBLE_DEVICES"] for start in starts("out")) == {"2": 2, "5": 2}
     assert {int(start["OMP_NUM_THREADS"]) for start in starts("out")} == {max(1, len(os.sched_getaffinity(0)) // 4)}
     assert (
@@ -176,13 +131,117 @@ def test_failures_are_listed_and_only_they_are_tried_again():
         in benchmark(*words, "--status").stdout
     )
     assert benchmark(*words).returncode == 1
-    assert [start["--seed"] for start in starts("out")] == ["0", "1", "1", "2", "3"]
+    assert [start["seed"] for start in starts("out")] == [0, 1, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("visible", "gpus", "cards"),
+    [
+        ("4,5", "0,1", ["4", "5"]),
+        ("4,5", "4,5", ["4", "5"]),
+        ("1,2", "1", ["1", "1"]),
+        ("GPU-a,GPU-b", "1", ["GPU-b"] * 2),
+    ],
+)
+def test_gpus_are_among_the_visible_ones_and_a_run_must_use_its_own(visible, gpus, cards):
+    words = ["--algos", stand_in(), "--seeds", "0,3", "--gpus", gpus]
+    assert benchmark(*words, CUDA_VISIBLE_DEVICES=visible).returncode == 0
+    assert sorted(start["CUDA_VISIBLE_DEVICES"] for start in starts()) == cards
+    assert {start["device"] for start in starts()} == {"cuda"}
+
+
+@pytest.mark.parametrize("visible", ["4,5", ""])
+def test_a_gpu_that_is_not_visible_is_refused(visible):
+    assert_refused(benchmark("--algos", stand_in(), "--gpus", "7", CUDA_VISIBLE_DEVICES=visible), "--gpus 7")
+
+
+def test_a_run_keeps_its_thread_count_once_it_has_a_checkpoint():
+    def threads(*words, **environment):
+        benchmark("--algos", stand_in(), *words, **EIGHT_CORES | environment)
+        return starts()[-1]["OMP_NUM_THREADS"]
+
+    folder = Path("runs/sweep/stand_in/CartPole-v1__1")  # seed 1 never finishes
+    assert threads("--seeds", "0,1", "--workers", "2") == "4"
+    assert threads("--seeds", "1") == "4"
+    assert threads("--seeds", "1", OMP_NUM_THREADS="3") == "3"
+
+    (folder / "threads").unlink()  # as if the run had been started by hand
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | {"threads": 5}))
+    assert threads("--seeds", "1") == "5"
+    (folder / "threads").unlink()  # or by the release, which kept no count
+    assert threads("--seeds", "0,1", "--workers", "2") == "4"
+
+    (folder / "checkpoint.pt").unlink()
+    assert threads("--seeds", "1") == "8"
+
+
+def test_any_environment_id_is_a_game():
+    words = ["--algos", stand_in(), "--games", "MinAtar/Breakout-v0,package:Name-v0,MinAtar%2FBreakout-v0,A__1-v0"]
+    assert benchmark(*words).returncode == 0
+    assert {Path(start["run_dir"]).name: (start["env_id"], start["preset"]) for start in starts()} == {
+        "MinAtar%2FBreakout-v0__0": ("MinAtar/Breakout-v0", "minatar"),
+        "MinAtar%252FBreakout-v0__0": ("MinAtar%2FBreakout-v0", "minatar"),
+        "package:Name-v0__0": ("package:Name-v0", "classic"),
+        "A__1-v0__0": ("A__1-v0", "classic"),
+    }
+    assert "4 finished" in benchmark(*words, "--status").stdout
+    assert "1 new" in benchmark("--algos", "stand_in.py", "--status").stdout
+    assert_refused(benchmark("--algos", "stand_in.py", "--", "--c", "2"), "another c")
+
+
+def test_a_larger_total_makes_the_finished_runs_longer():
+    words = ["--algos", stand_in(), "--seeds", "0,2,3"]
+    longer = [*words, "--", "--total-timesteps", "200"]
+    assert benchmark(*words).returncode == 0
+    assert benchmark("--status", *longer).stdout.splitlines()[::2] == [
+        "3 runs, 0 finished, 1 diverged, 0 running, 0 queued, 2 stopped, 0 failed, 0 new",
+        "note: 2 finished at fewer steps than are asked for, and count as unfinished",
+    ]
+    held = hold()
+    with interrupted(*longer, once=started(4)):
+        status = benchmark("--status", *longer).stdout
+        assert "0 finished, 1 diverged, 1 running, 1 queued" in status and "step 25 of 200 (12%)" in status
+    held.unlink()
+    result = benchmark(*longer)
+    assert result.returncode == 0 and result.stdout.startswith("3 runs, 2 finished, 1 diverged")
+    lengths = [(start["seed"], start["total_timesteps"]) for start in starts()]
+    assert lengths == [(0, 100), (0, 200), (0, 200), (2, 100), (3, 100), (3, 200)]
+    assert_refused(benchmark(*words), "another total_timesteps")
+
+
+def test_a_run_that_could_not_be_made_longer_has_failed_though_it_has_a_model():
+    benchmark("--algos", stand_in())
+    Path("stand_in.py").write_text(Path("stand_in.py").read_text().replace("os.chdir(", "sys.exit("))
+    result = benchmark("--algos", "stand_in.py", "--", "--total-timesteps", "200")
+    assert result.returncode == 1 and "0 finished" in result.stdout and "1 failed" in result.stdout
+
+
+def test_a_sweep_outlives_the_reader_of_its_messages():
+    reader, writer = os.pipe()
+    os.close(reader)
+    Path("stand_in.py").write_text("print('imported')\n" + Path(stand_in()).read_text())
+    command = [ROOT / "benchmark.sh", "--algos", "stand_in.py", "--seeds", "0,3,4,5"]
+    assert subprocess.run(command, env=ENVIRONMENT, stdout=writer, stderr=writer).returncode == 0
+    os.close(writer)
+    assert len(files("model.pt")) == 4
+
+
+def test_a_file_system_without_flock_is_named():
+    no_locks = program("bin/flock", "echo 'flock: Function not implemented' >&2; exit 65")
+    result = benchmark("--algos", stand_in(), **no_locks)
+    assert result.returncode == 2 and "error: --out must be on a file system that supports flock" in result.stderr
+
+    only_here = program(
+        "bin/flock", f'[ "$1" = --wait ] && exit 65; exec {shutil.which("flock")} "$@"'
+    )  # not on a node
+    result = benchmark("--algos", stand_in(), **only_here)
+    assert result.returncode == 1 and "1 failed" in result.stdout and not starts()
+    assert "supports flock" in files("log")[0].read_text()
 
 
 def test_a_dry_runs_line_runs_from_a_checkout_with_an_awkward_path():
-    Path(HOSTILE).mkdir()
-    for name in ("benchmark.sh", "dqn_atari.py"):
-        shutil.copy(ROOT / name, HOSTILE)
-    words = [Path(HOSTILE, "benchmark.sh"), "--algos", "dqn", "--dry-run", "--", *argv()]
-    subprocess.run(subprocess.check_output(words, env=ENVIRONMENT), shell=True, check=True)
-    assert Path("runs/sweep/dqn/Breakout__0/model.pt").exists() and not list(Path().rglob("pwned"))
+    checkout = copy_launcher(HOSTILE + "é")
+    stand_in(checkout / "dqn_gym.py")
+    result = benchmark("--algos", "dqn_gym", "--dry-run", root=checkout, PYTHONIOENCODING="latin-1")
+    subprocess.run(result.stdout, shell=True, check=True)
+    assert Path("runs/sweep/dqn_gym/CartPole-v1__0/model.pt").exists() and not files("pwned")

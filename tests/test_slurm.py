@@ -1,5 +1,6 @@
 """benchmark.sh on a real one-node Slurm. `make test-slurm` runs these in a network namespace of their own."""
 
+import contextlib
 import os
 import secrets
 import socket
@@ -8,14 +9,28 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import release
 from helpers import argv, assert_same_run, small_run
-from test_benchmark import ENVIRONMENT, HOSTILE, benchmark, starts, stub_agent, wait_until, waiting_agent
+from launcher import (
+    ENVIRONMENT,
+    HOSTILE,
+    assert_refused,
+    benchmark,
+    files,
+    games_as_typed,
+    hold,
+    stand_in,
+    starts,
+    wait_until,
+    waiting_agent,
+)
 
 import dqn_pro_atari as pro
 
 pytestmark = pytest.mark.slurm
 
-CONFIG = """
+CONFIGS = {
+    "slurm.conf": """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 AuthInfo=socket={folder}/munge.socket,cred_expire=5
@@ -30,82 +45,174 @@ SlurmdParameters=config_overrides
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
-MaxArraySize=2
+MaxArraySize=4
+AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStoragePass={folder}/munge.socket
+AccountingStorageEnforce=limits
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-NodeName={host} NodeAddr=127.0.0.1 CPUs=2
+GresTypes=gpu
+NodeName={host} NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:2
 PartitionName=normal Nodes=ALL Default=YES PriorityTier=1
 PartitionName=grace Nodes=ALL PriorityTier=1 GraceTime=60
 PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
-"""
+""",
+    "gres.conf": "Name=gpu File=/dev/null,/dev/zero\n",  # Slurm hands out any device as a GPU
+    # A cap on submitted jobs is a limit of Slurm's accounting, which keeps it in a database.
+    "slurmdbd.conf": """
+DbdHost=localhost
+DbdAddr=127.0.0.1
+AuthInfo=socket={folder}/munge.socket
+PidFile={folder}/slurmdbd.pid
+StorageType=accounting_storage/mysql
+StorageHost=127.0.0.1
+StorageUser=root
+""",
+}
 
 
-def slurm(*words):
-    return subprocess.run(words, capture_output=True, text=True, env=ENVIRONMENT).stdout
+def slurm(command):
+    return subprocess.run(command.split(), capture_output=True, text=True, env=ENVIRONMENT).stdout
 
 
-def queue_is_empty():
-    return not slurm("squeue", "--noheader")
+def tasks():
+    return slurm("squeue --noheader --array --format=%i").split()
+
+
+def release_and_wait():
+    slurm(f"scontrol release {','.join(tasks())}")
+    wait_until(lambda: not tasks())
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def daemon(command, folder, ready):
+    with subprocess.Popen(command.split(), cwd=folder, env=ENVIRONMENT) as process:
+        try:
+            wait_until(ready, 60)
+            yield
+        finally:
+            process.terminate()
 
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
     assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == [], "use `make test-slurm`"
     subprocess.run("ip link set lo up && ip address add 127.0.0.2/8 dev lo", shell=True, check=True)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         os.chmod(folder, 0o755)
         Path(folder, "key").write_bytes(secrets.token_bytes(128))
-        Path(folder, "slurm.conf").write_text(CONFIG.format(folder=folder, host=socket.gethostname().split(".")[0]))
+        for name, text in CONFIGS.items():
+            Path(folder, name).write_text(text.format(folder=folder, host=socket.gethostname().split(".")[0]))
+            Path(folder, name).chmod(0o600)
         Path(folder, "spool").mkdir()
         ENVIRONMENT["SLURM_CONF"] = f"{folder}/slurm.conf"
-        munge = "munged --foreground --force --key-file=key --seed-file=seed --pid-file=munge.pid".split()
-        daemons = [subprocess.Popen([*munge, f"--socket={folder}/munge.socket"], cwd=folder)]
-        try:
-            wait_until(Path(folder, "munge.socket").exists, 10)
-            daemons += [subprocess.Popen([name, "-D"], cwd=folder, env=ENVIRONMENT) for name in ("slurmctld", "slurmd")]
-            wait_until(lambda: "idle" in slurm("sinfo"), 60)
-            yield
-            slurm("scancel", "--me")
-            wait_until(queue_is_empty)
-        finally:
-            for daemon in reversed(daemons):
-                daemon.terminate()
-                daemon.wait()
+        database = f"--no-defaults --datadir={folder}/database"
+        subprocess.run(f"mariadb-install-db {database} --force".split(), check=True)
+        munge = "munged --foreground --force --key-file=key --seed-file=seed --pid-file=munge.pid"
+        mariadb = f"mariadbd {database} --user=root --skip-grant-tables --bind-address=127.0.0.1"
+        for command, ready in [
+            (f"{munge} --socket={folder}/munge.socket", Path(folder, "munge.socket").exists),
+            (f"{mariadb} --socket={folder}/database.socket", lambda: listens(3306)),
+            ("slurmdbd -D", lambda: listens(6819)),
+            ("slurmctld -D", lambda: "UP" in slurm("scontrol ping")),
+            ("slurmd -D", lambda: "idle" in slurm("sinfo")),
+        ]:
+            stack.enter_context(daemon(command, folder, ready))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def queue_left_empty():
+    yield
+    slurm("scancel --me")
+    wait_until(lambda: not tasks())
+
+
+@pytest.fixture
+def cap_of_three_jobs():
+    assert "Modified" in slurm("sacctmgr --immediate modify user root set MaxSubmitJobs=3")
+    wait_until(lambda: "MaxSubmitJobs=3" in slurm("scontrol show assoc_mgr flags=assoc"))
+    yield
+    slurm("sacctmgr --immediate modify user root set MaxSubmitJobs=-1")
+    wait_until(lambda: "MaxSubmitJobs=3" not in slurm("scontrol show assoc_mgr flags=assoc"))
 
 
 @pytest.mark.parametrize(
     "option", ["--time=2", "--partition=normal", "--partition=grace"], ids=["time limit", "pre-empted", "with grace"]
 )
 def test_a_requeued_run_ends_as_the_unbroken_one(option):
-    words = ["--slurm", "--sbatch", option, "--algos", waiting_agent(), "--seeds", "1,2", "--workers", "2"]
+    words = ["--slurm", "--sbatch", option, "--algos", waiting_agent(pro), "--seeds", "1,2", "--workers", "2"]
     result = benchmark(*words, "--out", HOSTILE, "--", *argv(exp_name=HOSTILE))
     assert result.returncode == 0, result.stderr
-    folders = [Path(HOSTILE, "my agent", f"Breakout__{seed}") for seed in (1, 2)]
-    wait_until(lambda: all((folder / "waiting").exists() for folder in folders))
+    wait_until(lambda: len(files("waiting")) == 2)
     if "partition" in option:
-        assert "Submitted" in slurm("sbatch", "--partition=urgent", "--cpus-per-task=2", "--wrap=true")
-    wait_until(queue_is_empty, 400)
-    for seed, folder in enumerate(folders, 1):
-        assert "going on from step 60" in (folder / "log").read_text()
+        assert "Submitted" in slurm("sbatch --partition=urgent --cpus-per-task=2 --wrap=true")
+    wait_until(lambda: not tasks(), 400)
+    for seed in (1, 2):
+        folder = Path(HOSTILE, "my agent", f"Breakout__{seed}")
+        assert " from step 60" in (folder / "log").read_text()
         assert_same_run(folder, small_run(pro, f"alone{seed}", seed=seed))
-    assert not list(Path().rglob("pwned"))
+    assert not files("pwned")
 
 
 def test_a_large_sweep_goes_in_parts_and_queued_runs_are_not_submitted_twice():
-    words = ["--slurm", "--sbatch", "--hold", "--algos", stub_agent(), "--seeds", "0,1,2,3,4", "--workers", "2"]
-    jobs = [line.split()[2].rstrip(":") for line in benchmark(*words).stdout.splitlines()]
-    assert len(jobs) == 2 and len(slurm("squeue", "--noheader", "--array").splitlines()) == 3
-    assert "5 queued" in benchmark(*words).stdout
-    slurm("scontrol", "release", ",".join(jobs))
-    wait_until(queue_is_empty)
-    assert [start["--seed"] for start in starts("runs/sweep")] == list("01234")
-    assert "3 finished, 1 diverged, 0 running, 0 queued, 0 stopped, 1 failed" in benchmark(*words, "--status").stdout
+    words = ["--slurm", "--sbatch", "--hold", "--algos", stand_in(), "--seeds", "0,1,2,3,4,5,6,7,8", "--workers", "2"]
+    assert len(benchmark(*words).stdout.splitlines()) == 2 and len(tasks()) == 5
+    assert "9 queued" in benchmark(*words).stdout
+    assert_refused(benchmark(*words, "--", "--c", "2"), "queued", "--c 1.0 (not 2.0)")
+    release_and_wait()
+    assert [start["seed"] for start in starts()] == list(range(9))
+    assert {start["device"] for start in starts()} == {""}
+    assert "7 finished, 1 diverged, 0 running, 0 queued, 0 stopped, 1 failed" in benchmark(*words, "--status").stdout
+
+
+def test_what_fits_under_a_cap_is_submitted_and_the_same_command_submits_more_later(cap_of_three_jobs):
+    words = ["--slurm", "--sbatch", "--hold", "--algos", stand_in(), "--seeds", "3,4,5,6,7"]
+    for _ in range(2):
+        result = benchmark(*words)
+        assert result.returncode == 1 and "MaxSubmitJob" in result.stderr and "the last 2 runs" in result.stderr
+        assert len(tasks()) == 3 and "3 queued" in benchmark(*words, "--status").stdout
+    release_and_wait()
+    assert benchmark(*words).returncode == 0
+    release_and_wait()
+    assert [start["seed"] for start in starts()] == [3, 4, 5, 6, 7]
+
+
+def test_a_refused_submission_leaves_a_failure_listed():
+    words = ["--algos", stand_in(), "--seeds", "1"]
+    benchmark(*words)
+    result = benchmark(*words, "--slurm", "--sbatch", "--partition=none")
+    assert result.returncode == 1 and "invalid partition" in result.stderr
+    assert "1 failed" in benchmark(*words, "--status").stdout and not files("*.runs*")
+
+
+def test_a_task_spreads_its_runs_over_its_gpus_and_they_must_use_them():
+    held = hold()
+    benchmark("--slurm", "--sbatch", "--gres=gpu:2", "--algos", stand_in(), "--seeds", "0,3", "--workers", "2")
+    wait_until(lambda: len(starts()) == 2)
+    held.unlink()
+    assert {(start["CUDA_VISIBLE_DEVICES"], start["device"]) for start in starts()} == {("0", "cuda"), ("1", "cuda")}
 
 
 def test_a_cancelled_run_has_a_checkpoint_and_stays_cancelled():
-    words = ["--slurm", "--algos", waiting_agent(), "--", *argv()]
+    words = ["--slurm", "--algos", waiting_agent(pro), "--", *argv()]
     benchmark(*words)
-    wait_until(lambda: list(Path().rglob("waiting")))
-    slurm("scancel", "--me")
-    wait_until(queue_is_empty)
-    assert list(Path().rglob("checkpoint.pt")) and "1 stopped" in benchmark("--status", *words).stdout
+    wait_until(lambda: files("waiting"))
+    slurm("scancel --me")
+    wait_until(lambda: not tasks())
+    assert files("checkpoint.pt") and "1 stopped" in benchmark("--status", *words).stdout
+
+
+def test_a_job_that_the_release_queued_is_seen_and_still_runs():
+    words = ["--slurm", "--sbatch", "--hold", "--algos", stand_in(), "--games", "Pong-v0", "--preset", "classic"]
+    words += ["--seeds", "0,3,4", "--workers", "2"]
+    assert benchmark(*words, root=release.checkout(), **games_as_typed()).returncode == 0
+    assert "3 queued" in benchmark(*words).stdout and len(tasks()) == 2
+    release_and_wait()
+    assert "3 finished" in benchmark(*words, "--status").stdout
