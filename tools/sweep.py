@@ -401,8 +401,8 @@ def read_queued(out: Path, tasks: set[str]) -> dict[str, str]:
     jobs = {task.partition("_")[0] for task in tasks}
     for path in sorted(out.glob("launches/*.runs")):
         lines = []
-        if (job_file := Path(f"{path}.job")).exists():
-            job, size = job_file.read_text().split()
+        if submitted := read_lines(Path(f"{path}.job")):
+            job, size = submitted[0].split()
             if job in jobs:
                 lines = [line for i, line in enumerate(read_lines(path)) if f"{job}_{i // int(size)}" in tasks]
         elif is_locked(path):
@@ -413,7 +413,10 @@ def read_queued(out: Path, tasks: set[str]) -> dict[str, str]:
 
 
 def read_lines(path: Path) -> list[str]:
-    return [os.fsdecode(line) for line in path.read_bytes().splitlines()]
+    try:
+        return [os.fsdecode(line) for line in path.read_bytes().splitlines()]
+    except FileNotFoundError:  # a launch removes its list when it ends
+        return []
 
 
 class Seen(NamedTuple):
