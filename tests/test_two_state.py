@@ -1,5 +1,11 @@
+import io
 import json
+import os
+import resource
+import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +16,28 @@ import two_state_mdp
 from two_state_mdp import MDP, METHODS, Settings, disk_grid, iteration_matrix, simulate, spectral_radius, two_states
 
 GRID = two_states(*disk_grid(100))
+
+
+def in_process(script, words, capsys):
+    """As helpers.command, for commands that need no process of their own."""
+    status = 0
+    try:
+        script.main(words.split())
+    except SystemExit as stop:
+        status = stop.code
+    out, err = capsys.readouterr()
+    return SimpleNamespace(status=status, out=out, err=err)
+
+
+def assert_truetype(folder):
+    pdfs = [path.read_bytes() for path in Path(folder).glob("*.pdf")]
+    assert pdfs and all(b"/FontFile2" in pdf and b"/Type3" not in pdf for pdf in pdfs)
+
+
+def closed_pipe():
+    read, write = os.pipe()
+    os.close(read)
+    return open(write, "w")
 
 
 def diverges(method, mdp=GRID, **settings):
@@ -32,8 +60,20 @@ def random_mdp(seed, states=5, features=3):
 )
 def test_divergent_shares_equal_those_computed_independently(settings, shares):
     d, angle = disk_grid(1000)
-    half = two_states(d, angle[:, :500])  # -Φ behaves as Φ does
-    assert {method: round(diverges(method, half, **settings).mean(), 4) for method in shares} == shares
+    # -Φ behaves as Φ does, and swapping the two states turns (d, φ) into (1 - d, π/2 - φ).
+    quarter = two_states(d[:500], angle[:, :500])
+    assert {method: round(diverges(method, quarter, **settings).mean(), 4) for method in shares} == shares
+
+
+@pytest.mark.parametrize("period", [1, 10**15])
+@pytest.mark.parametrize("learning_rate", [1e-10, 1e-3])
+@pytest.mark.parametrize("method", ["tn", "fr", "pro"])
+def test_each_points_verdict_is_right_at_the_limits_of_the_flags(method, period, learning_rate):
+    settings = {"period": period, "learning_rate": learning_rate}
+    A, B = (x[..., 0, 0] for x in two_state_mdp.coefficients(method, GRID, Settings(**settings)))
+    with np.errstate(over="ignore"):
+        factor_minus_1 = np.expm1(period * np.log1p(-learning_rate * A)) * (1 - B / A)  # the paper's form
+    assert np.array_equal(diverges(method, **settings), (factor_minus_1 > 0) | (factor_minus_1 < -2))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -67,13 +107,20 @@ def test_with_more_features_tn_can_converge_where_td_and_fr_diverge():
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_nothing_diverges_on_policy(method):
-    assert not diverges(method, two_states(np.array(0.5), disk_grid(1000)[1]), gamma=0.9995).any()
+@pytest.mark.parametrize("gamma", [0.95, 0.995, 0.9995])
+def test_nothing_diverges_on_policy(method, gamma):
+    assert not diverges(method, two_states(np.array(0.5), disk_grid(1000)[1]), gamma=gamma).any()
 
 
 def test_pros_extra_regions_come_back_as_c_grows():
     shares = [diverges("pro", c=c).mean() for c in (0.2, 20, 200, np.inf)]
     assert shares == sorted(set(shares)) and (shares[0], shares[-1]) == (diverges("td").mean(), diverges("tn").mean())
+
+
+def test_pro_is_the_slowest_at_most_points_where_all_four_converge():
+    radii = np.array([spectral_radius(method, GRID, Settings()) for method in METHODS])
+    slowest = np.array(list(METHODS))[radii.argmax(0)][(radii < 1).all(0)]
+    assert {method: round((slowest == method).mean(), 2) for method in set(slowest)} == {"pro": 0.89, "tn": 0.11}
 
 
 @pytest.mark.parametrize("period", [10**4, 10**12])
@@ -106,26 +153,86 @@ def test_pros_smoothed_bellman_operator_contracts_within_its_bound(seed, euclide
     def smoothed(v):
         return minimize(lambda u: ((bellman(v) - u) ** 2 / 2 + curvature * (u - v) ** 2 / (4 * c)).sum(), v).x
 
-    bound, fixed_point = (2 * c * gamma + 1) / (2 * c - 1), np.linalg.solve(np.eye(4) - gamma * P, rewards)
-    assert smoothed(fixed_point) == pytest.approx(fixed_point, abs=1e-4)
-    for u, v in [*rng.normal(size=(5, 2, 4)), (np.zeros(4), np.ones(4))]:
-        assert np.linalg.norm(smoothed(u) - smoothed(v)) <= bound * np.linalg.norm(u - v) < np.linalg.norm(u - v)
-        if euclidean:
-            assert smoothed(v) == pytest.approx((2 * c * bellman(v) + v) / (2 * c + 1), abs=1e-4)
+    # With these features, a long period of Pro solves that problem. Our 1/c is the operator's 1/(2c).
+    features = np.diag(curvature**-0.5)
+    s = Settings(gamma=gamma, period=10**6, c=2 * c, learning_rate=curvature.min() / 2)
+    operator = features @ iteration_matrix("pro", MDP(features, np.ones(4), P), s) @ np.linalg.inv(features)
+
+    fixed_point = np.linalg.solve(np.eye(4) - gamma * P, rewards)
+    for v in [fixed_point, *rng.normal(size=(5, 4))]:
+        assert fixed_point + operator @ (v - fixed_point) == pytest.approx(smoothed(v), abs=1e-4)
+    assert np.linalg.norm(operator, 2) <= (2 * c * gamma + 1) / (2 * c - 1) < 1
+    if euclidean:
+        assert operator == pytest.approx((2 * c * gamma * P + np.eye(4)) / (2 * c + 1))
 
 
-def test_the_command_writes_its_summary_and_figures():
-    result = command(two_state_mdp, "--gamma 0 0.995 --c inf --period 2000 --resolution 100 --out o".split())
-    assert result.status == 0 and "Warning" not in result.err
+@pytest.mark.filterwarnings("error")
+def test_the_command_writes_its_summary_and_figures(capsys):
+    result = in_process(two_state_mdp, "--gamma 0 0.995 --c inf --period 2e3 --resolution 1e2 --out o", capsys)
+    assert result.status == 0
     low, high = json.loads(Path("o/summary.json").read_text(), parse_constant=pytest.fail)
     assert (low["gamma"], low["c"], low["divergent_share"]) == (0, "inf", dict.fromkeys(METHODS, 0))
     assert high["divergent_share"]["pro"] == diverges("tn", period=2000).mean() > 0
     assert len(list(Path("o").glob("*.png"))) == len(list(Path("o").glob("*.pdf"))) == 2
+    assert_truetype("o")
+
+
+def test_whole_numbers_may_be_floats():
+    args = two_state_mdp.Args(period=1e3, resolution=10.0)
+    assert repr((args.period, args.resolution)) == "(1000, 10)"
+    mdp, as_float, as_int = random_mdp(0), Settings(period=1e1), Settings(period=10)
+    assert spectral_radius("tn", mdp, as_float) == spectral_radius("tn", mdp, as_int)
+    assert np.array_equal(simulate(mdp, as_float, 20), simulate(mdp, as_int, 20))
+
+
+def test_a_closed_pipe_loses_nothing(monkeypatch):
+    for name in ("draw_disks", "draw_paths"):
+        monkeypatch.setattr(two_state_mdp, name, lambda *_: two_state_mdp.Figure())
+    with closed_pipe() as out, closed_pipe() as err, redirect_stdout(out), redirect_stderr(err):
+        two_state_mdp.main("--resolution 4 --out o".split())
+    assert Path("o/summary.json").exists() and Path("o/simulation.pdf").exists()
+
+
+def help_in(encoding, script):
+    screen = io.TextIOWrapper(io.BytesIO(), encoding)
+    with redirect_stdout(screen), pytest.raises(SystemExit, match="0"):
+        script.main(["--help"])
+    return screen.buffer.getvalue().decode(encoding)
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "ascii"])
+def test_help_in_any_encoding(encoding):
+    assert "--learning-rate" in help_in(encoding, two_state_mdp)
+
+
+def limit_memory(_):
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + 200_000_000,) * 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_resolution_over_the_memory_limit_is_refused():
+    assert_refused(command(two_state_mdp, ["--resolution", "4000"], limit_memory), "--resolution 4000", "0.51 GB")
 
 
 @pytest.mark.parametrize(
-    "words", ["--gamma 0.9 nan", "--gamma", "--kappa -1", "--period 0", "--c 0", "--learning-rate 0", "--resolution 1"]
+    "words",
+    [
+        "--gamma 0.9 nan",
+        "--gamma",
+        "--kappa -1",
+        "--period 0",
+        "--c 0",
+        "--learning-rate 0",
+        "--resolution 1",
+        "--period 2.5",
+        "--period inf",
+        "--period 1e16",
+        "--learning-rate 1e-11",
+        "--resolution 2.5",
+        "--resolution 4001",
+    ],
 )
-def test_bad_flags(words):
-    assert_refused(command(two_state_mdp, words.split()), words.split()[0])
+def test_bad_flags(words, capsys):
+    assert_refused(in_process(two_state_mdp, words, capsys), words.split()[0])
     assert not list(Path().iterdir())
