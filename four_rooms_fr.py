@@ -10,7 +10,7 @@ Section 4.2 of Piché et al., "Bridging the Gap Between Target Networks and Func
 Many runs train at once, as one network whose every weight has a leading axis of runs.
 
     python four_rooms_fr.py                  # a short comparison
-    python four_rooms_fr.py --paper          # the paper's grid; the same command goes on where it stopped
+    python four_rooms_fr.py --paper          # the paper's grid; the same command resumes it
     python four_rooms_fr.py --methods tn fr --kappa 0.1 1 --period 10 500 --out runs/mine
 """
 
@@ -18,13 +18,17 @@ import csv
 import itertools
 import math
 import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, TextIO
 
 import filelock
+import matplotlib
 import numpy as np
 import torch
 import tyro
@@ -35,6 +39,23 @@ from tqdm import tqdm
 
 Method = Literal["dql", "tn", "fr", "pro"]
 NAMES = {"dql": "DQL", "tn": "TN", "fr": "FR", "pro": "Pro"}
+
+
+def whole(number: Any) -> Any:
+    """1e4 as 10000. A number that is not whole stays as it is, to be refused by name."""
+    return int(number) if number % 1 == 0 else number
+
+
+Whole = Annotated[
+    int,
+    tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="INT",
+        instance_from_str=lambda words: whole(float(words[0])),
+        is_instance=lambda value: isinstance(value, int),
+        str_from_instance=lambda value: [str(value)],
+    ),
+]
 
 
 @dataclass
@@ -51,14 +72,21 @@ class Args:
     """weights of FR's penalty"""
     c: tuple[float, ...] = (0.2,)
     """Pro's constants: each update moves the weights learning_rate / c of the way to the target's"""
-    period: tuple[int, ...] = (10, 100, 500)
+    period: tuple[Whole, ...] = (10, 100, 500)
     """steps between copies to the lagging network (T)"""
-    num_seeds: int = 4
-    """runs of each setting, with seeds 0, 1, ..."""
+    num_seeds: Whole = 4
+    """runs of each setting, with seeds 0, 1, ...; at most 10,000"""
     out: Path = Path("runs/four_rooms")
     """the folder for results.csv and the figures"""
     track: bool = False
     """log the results and figures to Weights & Biases"""
+    cuda: bool = True
+    """train on a GPU if there is one"""
+    device: str | None = None
+    """the torch device to train on, such as cpu, cuda or cuda:1; by default it follows --cuda"""
+
+    def __post_init__(self) -> None:
+        self.period, self.num_seeds = tuple(map(whole, self.period)), whole(self.num_seeds)
 
 
 PAPER = Args(paper=True, epsilon=(0.5, 0.75, 0.95), kappa=(0.1, 0.5, 1.0), period=(10, 100, 250, 500), num_seeds=40)
@@ -106,6 +134,7 @@ def optimal_q(gamma: float) -> np.ndarray:
     return q
 
 
+# Learning.
 def initial_weights(seeds: Sequence[int]) -> list[Tensor]:
     """One MLP per seed (a one-hot cell, then 128, 128 and 4 units), as [run, in, out] weights and biases."""
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
@@ -119,8 +148,12 @@ def initial_weights(seeds: Sequence[int]) -> list[Tensor]:
 def q_network(weights: Sequence[Tensor], cells: Tensor) -> Tensor:
     """[run, n] cells -> [run, n, action] values."""
     w1, b1, w2, b2, w3, b3 = weights
-    rows = cells + CELLS * torch.arange(len(cells), device=cells.device)[:, None]
-    x = w1.flatten(0, 1).index_select(0, rows.flatten()).view(*cells.shape, -1)  # one-hot @ w1
+    if cells.is_cpu:  # the same product, faster; on a GPU its gradient would be summed in no fixed order
+        rows = cells + CELLS * torch.arange(len(cells))[:, None]
+        x = w1.flatten(0, 1).index_select(0, rows.flatten()).view(*cells.shape, -1)
+    else:
+        one_hot = cells[..., None] == torch.arange(CELLS, device=cells.device)
+        x = one_hot.to(w1.dtype) @ w1
     x = (x + b1).relu_()
     x = torch.baddbmm(b2, x, w2).relu_()
     return torch.baddbmm(b3, x, w3)
@@ -187,24 +220,28 @@ def train(runs: Sequence[Run], device: torch.device, steps: int = STEPS, bar: tq
     # All of a run's chance is drawn here from its seed, so the others in its batch cannot change it.
     seeds = sorted({run.seed for run in runs})
     draws = np.stack([np.random.default_rng([seed, 0]).random((steps, 2 + BATCH_SIZE)) for seed in seeds], 1)
-    chance = torch.tensor(draws, device=device)  # [step, seed, draw]
-    seed_of_run = torch.tensor([seeds.index(run.seed) for run in runs], device=device)
-    epsilon = torch.tensor([[run.epsilon] for run in runs], device=device)
+    seed_of_run = [seeds.index(run.seed) for run in runs]
+    epsilon = np.array([run.epsilon for run in runs], np.float32)
+    stored = np.arange(1, steps + 1)[:, None, None]  # transitions in the replay at each step
+    # Only decisions go to the device, since not every device has float64.
+    explore = torch.tensor(draws[:, seed_of_run, :1] < epsilon[:, None], device=device)  # [step, run, 1]
+    random_action = torch.tensor((4 * draws[:, seed_of_run, 1:2]).astype(np.int64), device=device)  # [step, run, 1]
+    picks = torch.tensor((stored * draws[..., 2:]).astype(np.int64), device=device)  # [step, seed, batch]
+    picks_of_run = torch.tensor(seed_of_run, device=device)
 
     replay = torch.zeros(len(runs), steps, dtype=torch.long, device=device)  # 4 * cell + action
     cell = torch.full((len(runs), 1), START, device=device)
     age = torch.zeros_like(cell)
     for step in range(1, steps + 1):
-        explore, random_action, picks = chance[step - 1, seed_of_run].split([1, 1, BATCH_SIZE], 1)
         with torch.no_grad():
             greedy_action = q_network(agents.weights, cell).argmax(2)
-        action = torch.where(explore < epsilon, (4 * random_action).long(), greedy_action)
+        action = torch.where(explore[step - 1], random_action[step - 1], greedy_action)
         replay[:, step - 1 : step] = 4 * cell + action
         cell, age = agents.next[cell, action], age + 1
         over = (cell == GOAL) | (age == EPISODE_STEPS)
         cell, age = cell.masked_fill(over, START), age.masked_fill(over, 0)
 
-        batch = replay.gather(1, (step * picks).long())
+        batch = replay.gather(1, picks[step - 1, picks_of_run])
         agents.update(batch // 4, batch % 4)
         agents.sync(step)
         if bar is not None and step % 100 == 0:
@@ -252,30 +289,83 @@ def grid(args: Args) -> list[Run]:
     return list(dict.fromkeys(runs))
 
 
-def read_results(path: Path) -> Results:
+def read_cell(column: str, text: str) -> Any:
+    """The value in one of COLUMNS. A ValueError says what it should have been."""
+    text = text.strip().lower()
+    if column == "method":
+        if text not in NAMES:
+            raise ValueError(f"one of {', '.join(NAMES)}")
+        return text
+    if column in ("kappa", "c", "period") and not text:
+        return None
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if column in ("period", "seed"):
+        if not number.is_integer():
+            raise ValueError("a whole number such as 1000")
+        return int(number)
+    if math.isnan(number):
+        raise ValueError("a number such as 0.5")
+    return number
+
+
+def read_table(path: Path) -> tuple[Results, list[str], dict[Run, list[str]]]:
+    """The results, then the names of the columns that the user has added, and each run's cells in those."""
+
+    def refusal(line: int, cause: str) -> BadInput:
+        return BadInput(f"--out: line {line} of {path} {cause}; mend it or name another folder")
+
+    with path.open(newline="", encoding="utf-8-sig", errors="surrogateescape") as file:
+        reader = csv.reader(file, strict=True)
+        try:
+            rows = [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
+        except csv.Error as error:
+            raise refusal(reader.line_num, f"is not CSV with commas between cells and paired quotes: {error}") from None
+
+    line, header = rows.pop(0) if rows else (1, COLUMNS)
+    names = [name.strip().lower() for name in header]
+    if len(names) == 1:
+        raise refusal(line, f"starts {header[0][:20]!r}, and must be a header with commas (not semicolons or tabs)")
+    for column in COLUMNS:
+        if names.count(column) != 1:
+            raise refusal(line, f"has {names.count(column)} columns named {column}, and must be a UTF-8 header with 1")
+    added = [i for i, name in enumerate(names) if name not in COLUMNS]
+
     results: Results = {}
-    with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        reader = csv.DictReader(file)
-        for row in reader:
+    notes: dict[Run, list[str]] = {}
+    for line, cells in rows:
+        if "".join(cells[len(names) :]).strip():
+            raise refusal(line, f"has {len(cells)} cells, and the header only {len(names)}")
+        cells += [""] * (len(names) - len(cells))
+        values = []
+        for column in COLUMNS:
+            text = cells[names.index(column)]
             try:
-                gamma, epsilon, score, error = (float(row[key]) for key in ("gamma", "epsilon", "return", "q_error"))
-                kappa, c = (float(row[key]) if row[key] else None for key in ("kappa", "c"))
-                period = int(float(row["period"])) if row["period"] else None
-                if row["method"] not in NAMES or set(row) != set(COLUMNS):
-                    raise KeyError
-                results[Run(row["method"], gamma, epsilon, kappa, c, period, int(row["seed"]))] = score, error
-            except (KeyError, TypeError, ValueError):
-                raise BadInput(
-                    f"--out: line {reader.line_num} of {path} is not a row of {','.join(COLUMNS)}; "
-                    "mend it or name another folder"
-                ) from None
-    return results
+                values.append(read_cell(column, text))
+            except ValueError as wanted:
+                raise refusal(line, f"has {text!r} as its {column}, which must be {wanted}") from None
+        run, scores, note = Run(*values[:-2]), (values[-2], values[-1]), [cells[i] for i in added]
+        if run in results and (results[run], notes[run]) != (scores, note):
+            raise refusal(line, "repeats an earlier line's run with other values")
+        results[run], notes[run] = scores, note
+    return results, [header[i] for i in added], notes
+
+
+def read_results(path: Path) -> Results:
+    return read_table(path)[0]
 
 
 def write_results(path: Path, results: Results) -> None:
+    """Replace the file, keeping the columns that the user has added to it."""
+    _, added, notes = read_table(path) if path.exists() else ({}, [], {})
     partial = path.with_suffix(".partial")  # renamed when whole, so that a kill cannot tear a row
-    with partial.open("w", newline="") as file:
-        csv.writer(file).writerows([COLUMNS, *([*run, *scores] for run, scores in results.items())])
+    with partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
+        writer = csv.writer(file)
+        writer.writerow(COLUMNS + added)
+        for run, scores in results.items():
+            writer.writerow([*run, *scores, *notes.get(run, [""] * len(added))])
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
@@ -285,27 +375,59 @@ def values_path(out: Path, run: Run) -> Path:
     return out / "q_values" / ("_".join([run.method, *(f"{x:.12g}" for x in run[1:] if x is not None)]) + ".npy")
 
 
-def run_grid(runs: list[Run], out: Path) -> Results:
+def has_values(out: Path, run: Run) -> bool:
+    try:
+        return np.load(values_path(out, run)).shape == (CELLS, 4)
+    except (OSError, EOFError, ValueError):  # missing, empty or cut short
+        return False
+
+
+def record(batch: list[Run], values: np.ndarray, results: Results, out: Path) -> None:
+    """Score a trained batch into the results, and save them."""
+    for run, q in zip(batch, values, strict=True):
+        results[run] = mean_return(q, run.seed), q_error(q, run.gamma)
+        if run.seed == 0:  # for the maze figure
+            np.save(values_path(out, run), q)
+    write_results(out / "results.csv", results)
+
+
+def choose_device(args: Args) -> torch.device:
+    name = args.device or ("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+    try:
+        torch.ones(1, device=name).add(1).item()
+    except Exception as error:  # each backend fails in its own way
+        cause = str(error).partition("\n")[0]
+        if args.device:
+            raise BadInput(f"--device {name} cannot be used ({cause[:200]})") from None
+        print(f"warning: training on the CPU, since the GPU cannot be used ({cause[:200]})", file=sys.stderr)
+        name = "cpu"
+    return torch.device(name)
+
+
+def run_grid(runs: list[Run], out: Path, device: torch.device | None = None) -> Results:
     """Train those of the runs that results.csv lacks, and return the results of all of them."""
     path = out / "results.csv"
     results = read_results(path) if path.exists() else {}
-    todo = [run for run in runs if run not in results or (run.seed == 0 and not values_path(out, run).exists())]
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    todo = [run for run in runs if run not in results or (run.seed == 0 and not has_values(out, run))]
+    device = device or choose_device(Args())
     size = 1008 if device.type == "cuda" else 42 * torch.get_num_threads()  # a CPU is fastest within its cache
     (out / "q_values").mkdir(exist_ok=True)
     bar_format = "{l_bar}{bar}| {n:.0f}/{total} runs [{elapsed}<{remaining}]"
-    with tqdm(total=len(runs), initial=len(runs) - len(todo), bar_format=bar_format, mininterval=1) as bar:
+    done = len(runs) - len(todo)
+    with tqdm(desc=str(device), total=len(runs), initial=done, bar_format=bar_format, mininterval=1) as bar:
         for start in range(0, len(todo), size):
             batch = todo[start : start + size]
-            for run, q in zip(batch, train(batch, device, STEPS, bar), strict=True):
-                results[run] = mean_return(q, run.seed), q_error(q, run.gamma)
-                if run.seed == 0:  # for the maze figure
-                    np.save(values_path(out, run), q)
-            write_results(path, results)
+            values = train(batch, device, STEPS, bar)
+            try:
+                record(batch, values, results, out)
+            except KeyboardInterrupt:  # these runs have finished, so they are saved before the stop
+                record(batch, values, results, out)
+                raise
             bar.n = round(bar.n)
     return {run: results[run] for run in runs}
 
 
+# The table and the figures.
 class Estimate(NamedTuple):
     value: float
     low: float
@@ -319,7 +441,9 @@ class Summary(NamedTuple):
 
 
 def estimate(values: np.ndarray, statistic: Callable[..., Any]) -> Estimate:
-    """The statistic, and its 95% percentile bootstrap interval."""
+    """The statistic, and its 95% percentile bootstrap interval. One value has no interval: its ends are NaN."""
+    if len(values) == 1:
+        return Estimate(statistic(values), math.nan, math.nan)
     resampled = statistic(np.random.default_rng(0).choice(values, (2000, len(values))), axis=1)
     return Estimate(statistic(values), *np.quantile(resampled, [0.025, 0.975], method="nearest"))
 
@@ -341,7 +465,7 @@ def label(run: Run) -> str:
 def print_table(summaries: dict[Run, Summary]) -> None:
     print(f"{'γ':>7} {'ε':>5}  {'method':<24} {'seeds':>5}  {'mean return (95% interval)':<27} median Q error")
     for run, (score, error, seeds) in sorted(summaries.items(), key=lambda item: (item[0].gamma, item[0].epsilon)):
-        interval = f"{score.value:5.2f} ({score.low:5.2f}, {score.high:5.2f})"
+        interval = f"{score.value:5.2f}" + (f" ({score.low:5.2f}, {score.high:5.2f})" if seeds > 1 else "")
         print(f"{run.gamma:7g} {run.epsilon:5g}  {label(run):<24} {seeds:5}  {interval:<27} {error.value:.1e}")
 
 
@@ -367,10 +491,11 @@ def draw_against_period(summaries: dict[Run, Summary], measure: Literal["score",
         axes.set_yscale("log" if measure == "error" else "linear")
     for axes in panels.flat:
         axes.set_xticks(periods, map(str, periods))
-        axes.minorticks_off()
+        axes.xaxis.minorticks_off()  # y keeps them: errors within one decade have no others
         axes.grid(alpha=0.25)
     seeds = min(summary.seeds for summary in summaries.values())
-    figure.supxlabel(f"period T (bars: 95% intervals over {seeds} seeds)", fontsize=10)
+    remark = f"bars: 95% intervals over {seeds} seeds" if seeds > 1 else "one seed, so no intervals"
+    figure.supxlabel(f"period T ({remark})", fontsize=10)
     figure.supylabel("mean return" if measure == "score" else "median of (Q − Q*)²", fontsize=10)
     figure.legend(handles.values(), handles, loc="outside right center", frameon=False)
     return figure
@@ -410,12 +535,14 @@ def draw_mazes(summaries: dict[Run, Summary], out: Path) -> Figure:
     return figure
 
 
+# The command.
 def track(args: Args, results: Results, figures: list[Path]) -> None:
     """The local files are the record, so a failure only warns."""
     try:
         import wandb
 
-        with wandb.init(project="dqnpro-fr", group="four_rooms", config=asdict(args)) as run:
+        # create_new: a run that the caller has open stays open
+        with wandb.init(project="dqnpro-fr", group="four_rooms", config=asdict(args), reinit="create_new") as run:
             table = wandb.Table(columns=list(COLUMNS), data=[[*key, *scores] for key, scores in results.items()])
             run.log({"results": table} | {path.stem: wandb.Image(str(path)) for path in figures})
     except Exception as error:
@@ -429,8 +556,8 @@ def check(args: Args) -> None:
         ("epsilon", lambda x: 0 <= x <= 1, "one or more values from 0 to 1"),
         ("kappa", lambda x: 0 <= x < math.inf, "one or more finite values of at least 0"),
         ("c", lambda x: x >= LEARNING_RATE, f"one or more values of at least the learning rate, {LEARNING_RATE}"),
-        ("period", lambda x: x >= 1, "one or more values of at least 1"),
-        ("num_seeds", lambda x: x >= 1, "at least 1"),
+        ("period", lambda x: x >= 1 and x % 1 == 0, "one or more whole numbers of at least 1"),
+        ("num_seeds", lambda x: x in range(1, 10_001), "a whole number from 1 to 10,000"),
         ("out", lambda x: not any(path.is_file() for path in (x, *x.parents)), "a folder"),
     ):
         values = np.atleast_1d(getattr(args, name)).tolist()
@@ -442,10 +569,11 @@ def check(args: Args) -> None:
 def experiment(args: Args) -> Results:
     """Train what args.out lacks, print the table and draw the figures."""
     check(args)
+    device = choose_device(args)
     args.out.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(args.out / ".lock", timeout=0):
-            results = run_grid(grid(args), args.out)
+            results = run_grid(grid(args), args.out, device)
     except filelock.Timeout:
         raise BadInput(f"--out {args.out} is in use by another process; name another folder") from None
     summaries = summarise(results)
@@ -455,25 +583,79 @@ def experiment(args: Args) -> Results:
         "q_error": draw_against_period(summaries, "error"),
         "maze": draw_mazes(summaries, args.out),
     }
-    for (name, figure), suffix in itertools.product(figures.items(), ("png", "pdf")):
-        figure.savefig(args.out / f"{name}.{suffix}", dpi=130)
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # TrueType: some venues refuse Type 3 fonts
+        for (name, figure), suffix in itertools.product(figures.items(), ("png", "pdf")):
+            figure.savefig(args.out / f"{name}.{suffix}", dpi=130)
     print(f"figures and results.csv: {args.out}")
     if args.track:
         track(args, results, [args.out / f"{name}.png" for name in figures])
     return results
 
 
+def parse_args(argv: list[str]) -> Args:
+    """W&B sweeps pass --track=True or --track False, where tyro wants --track or --no-track."""
+    switches = ("--paper", "--track", "--cuda")
+    words: list[str] = []
+    for word in argv:
+        flag, equals, value = word.partition("=")
+        words += [flag, value] if equals and flag in switches else [word]
+        if len(words) > 1 and words[-2] in switches and words[-1].lower() in ("true", "false"):
+            on = words.pop().lower() == "true"
+            words[-1] = words[-1] if on else words[-1].replace("--", "--no-")
+    return tyro.cli(Args, args=words, default=PAPER if "--paper" in words else Args(), description=__doc__)
+
+
+class Screen:
+    """A stream that drops what it cannot show, so that a closed pipe or terminal does not end the work."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self.stream.write(text)
+            self.stream.flush()
+        except UnicodeEncodeError:
+            self.write(text.encode("ascii", "backslashreplace").decode())
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.stream.fileno())
+        return len(text)
+
+
+@contextmanager
+def signals_interrupt() -> Iterator[None]:
+    """A dropped connection or a scheduler's signal acts as Ctrl-C does. One that is ignored (nohup) stays so."""
+
+    def interrupt(signum: int, _: Any) -> None:
+        raise KeyboardInterrupt(signum)
+
+    names = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+    signums = [x for x in signal.Signals if x.name in names and signal.getsignal(x) == signal.SIG_DFL]
+    if threading.current_thread() is not threading.main_thread():  # only that one may set handlers
+        signums = []
+    for signum in signums:
+        signal.signal(signum, interrupt)
+    try:
+        yield
+    finally:
+        for signum in signums:
+            signal.signal(signum, signal.SIG_DFL)
+
+
 def main(argv: list[str] | None = None) -> None:
     torch.set_flush_denormal(True)  # Adam's moments for unvisited cells decay to denormals, which are slow on a CPU
-    argv = sys.argv[1:] if argv is None else argv
-    try:
-        experiment(tyro.cli(Args, args=argv, default=PAPER if "--paper" in argv else Args(), description=__doc__))
-    except (BadInput, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, BadInput) else 1)
-    except KeyboardInterrupt:
-        print("stopped. Finished runs are saved, and the same command goes on.", file=sys.stderr)
-        sys.exit(130)
+    with redirect_stdout(Screen(sys.stdout)), redirect_stderr(Screen(sys.stderr)), signals_interrupt():
+        try:
+            experiment(parse_args(sys.argv[1:] if argv is None else argv))
+        except (BadInput, OSError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(2 if isinstance(error, BadInput) else 1)
+        except KeyboardInterrupt as stop:
+            print("stopped. Finished runs are saved, and the same command resumes.", file=sys.stderr)
+            sys.exit(128 + (stop.args[0] if stop.args else signal.SIGINT))
 
 
 if __name__ == "__main__":
