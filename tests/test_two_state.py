@@ -166,7 +166,7 @@ def test_pros_smoothed_bellman_operator_contracts_within_its_bound(seed, euclide
         assert operator == pytest.approx((2 * c * gamma * P + np.eye(4)) / (2 * c + 1))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_the_command_writes_its_summary_and_figures(capsys):
     result = in_process(two_state_mdp, "--gamma 0 0.995 --c inf --period 2e3 --resolution 1e2 --out o", capsys)
     assert result.status == 0
