@@ -1,7 +1,7 @@
 # Every target that needs Python first sets up .venv. To use your own environment: make test VENV=/path/to/it
 VENV ?= .venv
 BIN = $(VENV)/bin
-AGENTS ?= $(filter-out dqn_atari.py,$(wildcard *_atari.py))
+AGENTS ?= $(filter-out dqn_atari.py,$(wildcard *_atari.py *_gym.py))
 PYTEST = "$(BIN)/python" -m pytest
 
 .PHONY: setup test test-games test-gpu test-slurm bench lint sync
@@ -19,7 +19,9 @@ test: setup
 test-games: setup
 	$(PYTEST) --numprocesses auto --maxprocesses 8 -m all_games
 
+# A gate: with no usable GPU it fails, where `make test` only skips these tests.
 test-gpu: setup
+	"$(BIN)/python" -c "import torch; (torch.ones(1, device='cuda') + 1).item()"
 	$(PYTEST) -m gpu
 
 # Needs root on Debian or Ubuntu. The daemons run in a network namespace of their own, and end with the tests.
@@ -37,11 +39,6 @@ lint: setup
 	"$(BIN)/mypy" $(wildcard *.py tools/*.py)
 	"$(BIN)/shellcheck" .ci/run $(wildcard *.sh tools/*.sh)
 
-# Carries into each agent what has changed in dqn_atari.py since that agent was last committed.
+# Makes each agent the text of dqn_atari.py around its own blocks.
 sync:
-	@base=$$(mktemp); status=0; for agent in $(AGENTS); do \
-	  commit=$$(git log -1 --format=%H -- "$$agent"); \
-	  git show "$${commit:-HEAD}:./dqn_atari.py" > "$$base" && \
-	  git merge-file -L "$$agent" -L before -L dqn_atari.py "$$agent" "$$base" dqn_atari.py && \
-	  echo "$$agent: in step" || { echo "$$agent: not merged cleanly; look for <<<<<<< in it"; status=1; }; \
-	done; rm "$$base"; exit $$status
+	python3 tools/sync.py dqn_atari.py $(AGENTS)

@@ -1,9 +1,13 @@
 """Small runs, ways to read and compare them, and real processes that start quickly."""
 
+import functools
 import importlib
+import importlib.util
 import json
 import multiprocessing
+import multiprocessing.forkserver
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +16,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 ROOT = Path(__file__).parents[1]
 AGENTS = {path.stem: importlib.import_module(path.stem) for path in sorted(ROOT.glob("*_atari.py"))}
@@ -36,6 +41,46 @@ SMALL = dict(
 
 def small_run(script, folder="run", **flags):
     return script.train(script.Args(**SMALL | flags, run_dir=Path(folder)))
+
+
+def stopped_run(script, steps, folder="run", **flags):
+    """The folder of a small run that SIGTERM has stopped, this many steps after its launch."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(script.Stopped):
+        after_call(script.Run, "log", steps, lambda _: signal.raise_signal(signal.SIGTERM), patch.setattr)
+        small_run(script, folder, **flags)
+    return Path(folder)
+
+
+def shrink_network(script, patch=setattr):
+    """Replace the layers of the script's network by a few thousand weights, with the same input and output."""
+
+    class Tiny(script.QNetwork):
+        def __init__(self, num_actions):
+            with torch.device("meta"):
+                super().__init__(num_actions)
+            outputs = self.network[-1].out_features
+            self.network = nn.Sequential(nn.Conv2d(4, 4, 12, 12), nn.ReLU(), nn.Flatten(), nn.Linear(196, outputs))
+
+    patch(script, "QNetwork", Tiny)
+
+
+def is_shrunk(script):
+    return getattr(script, "QNetwork", object).__name__ == "Tiny"
+
+
+def changed_copy(script, changes, name="mine"):
+    """A user's copy of the script, in which each text of `changes` has been replaced, as a module."""
+    code = Path(script.__file__).read_text()
+    for old, new in changes.items():
+        assert code.count(old) == 1, old
+        code = code.replace(old, new)
+    path = Path(f"{name}.py").absolute()
+    path.write_text(code)
+    mine = importlib.util.module_from_spec(importlib.util.spec_from_file_location(name, path))
+    exec(compile(code, path, "exec"), vars(mine))
+    if is_shrunk(script):
+        shrink_network(mine)
+    return mine
 
 
 def argv(**flags):
@@ -89,15 +134,24 @@ def after_call(owner, name, number, action, patch=setattr):
     patch(owner, name, wrapper)
 
 
-FORKS = multiprocessing.get_context("forkserver")  # imports torch once, not once a process
-FORKS.set_forkserver_preload(["torch._dynamo", "stable_baselines3", "ale_py", "tyro", "pytest"])
+@functools.cache
+def forks():
+    """Starts processes from a server that has imported torch and our scripts once for all of them."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch._dynamo", "helpers", *(path.stem for path in ROOT.glob("*.py"))])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", f"{ROOT}:{ROOT / 'tests'}")  # the server does not get sys.path
+        multiprocessing.forkserver.ensure_running()
+    return context
 
 
-def _main(name, words, prepare, folder, logs):
+def _main(name, shrunk, words, prepare, folder, logs):
     os.chdir(folder)
     for descriptor in (1, 2):
         os.dup2(os.open(f"{logs}/{descriptor}", os.O_WRONLY | os.O_CREAT), descriptor)
     script = importlib.import_module(name)
+    if shrunk:
+        shrink_network(script)
     if prepare:
         prepare(script)
     script.main(words)
@@ -107,10 +161,11 @@ def _main(name, words, prepare, folder, logs):
 def command(script, words, prepare=None):
     """Run script.main(words) in a process of its own, after prepare(script)."""
     with tempfile.TemporaryDirectory() as logs:
-        process = FORKS.Process(target=_main, args=(script.__name__, list(words), prepare, os.getcwd(), logs))
+        arguments = script.__name__, is_shrunk(script), list(words), prepare, os.getcwd(), logs
+        process = forks().Process(target=_main, args=arguments)
         process.start()
         process.join()
-        out, err = (Path(logs, name).read_text() for name in "12")
+        out, err = (Path(logs, name).read_text(errors="replace") for name in "12")
     return SimpleNamespace(status=process.exitcode, out=out, err=err)
 
 

@@ -32,11 +32,15 @@ def test_there_are_104_games():
 
 
 @pytest.mark.parametrize("game", GAMES)
-def test_every_game_starts_under_both_presets(game):
+def test_every_game_starts_under_both_presets(game, monkeypatch):
+    ale = dqn.load_game(dqn.Args(env_id=game), seed=0)  # the slow part, so the presets share it
+    monkeypatch.setattr(dqn, "load_game", lambda *_, **__: ale)
     for preset in ("pro", "cleanrl"):
         env = atari(game, preset=preset)
         assert (env.obs == env.obs[..., :1]).all()
-        assert len(list(play(env, 5))) == 5
+        before = ale.getEpisodeFrameNumber()
+        list(play(env, 5))
+        assert ale.getEpisodeFrameNumber() - before == 20
         assert (env.obs.shape, env.obs.dtype) == ((84, 84, 4), np.uint8)
 
 
@@ -54,22 +58,29 @@ def test_every_spelling_is_one_game_at_four_frames_a_step(spelling):
 
 def wrapped(game, ours):
     """The usual stack of wrappers, on an emulator in the state that ours started from."""
-    env = gym.make(
-        f"ALE/{game}-v5", obs_type="grayscale", frameskip=1, repeat_action_probability=ours.args.sticky_actions
-    )
+    args = ours.args
+    options = {name: getattr(args, name) for name in ("full_action_space", "mode", "difficulty")}
+    options |= dict(obs_type="grayscale", frameskip=1, repeat_action_probability=args.sticky_actions)
+    env = gym.make(f"ALE/{game}-v5", **options)
     env.unwrapped.ale.restoreState(ours.origin[0])
     env.unwrapped.np_random.bit_generator.state = ours.origin[1]
-    if ours.args.preset == "cleanrl":
-        env = sb3.FireResetEnv(sb3.EpisodicLifeEnv(sb3.MaxAndSkipEnv(sb3.NoopResetEnv(env))))
-    else:
-        env = sb3.MaxAndSkipEnv(env)
+    env = sb3.MaxAndSkipEnv(sb3.NoopResetEnv(env, args.noop_max) if args.noop_max else env)
+    env = sb3.EpisodicLifeEnv(env) if args.terminal_on_life_loss else env
+    env = sb3.FireResetEnv(env) if args.fire_on_reset else env
     return gym.wrappers.FrameStackObservation(gym.wrappers.ResizeObservation(env, (84, 84)), 4)
 
 
-@both_presets
-@pytest.mark.parametrize("game", ["Breakout", "Qbert"])
-def test_frames_rewards_and_ends_equal_those_of_the_usual_wrappers(game, preset):
-    ours = atari(game, preset=preset)
+@pytest.mark.parametrize(
+    ("game", "flags"),
+    [
+        *((game, {"preset": preset}) for game in ("Breakout", "Qbert") for preset in ("pro", "cleanrl")),
+        ("Breakout", {"preset": "rainbow", "noop_max": 5}),
+        ("Breakout", {"preset": "cleanrl", "terminal_on_life_loss": False, "full_action_space": True, "mode": 8}),
+    ],
+    ids=str,
+)
+def test_frames_rewards_and_ends_equal_those_of_the_usual_wrappers(game, flags):
+    ours = atari(game, **flags)
     theirs = wrapped(game, ours)
     theirs.reset()
     for action, reward, terminated, truncated in play(ours, 700):
@@ -130,6 +141,45 @@ def test_cleanrl_starts_with_1_to_30_no_ops_and_two_presses():
         env.new_game()
         frames.add(env.ale.getEpisodeFrameNumber() - 8)
     assert (min(frames), max(frames)) == (1, 30)
+
+
+def test_a_preset_is_only_a_set_of_values():
+    presets = [dqn.checked(dqn.Args(preset=name)) for name in ("pro", "cleanrl", "rainbow")]
+    starts = [(args.noop_max, args.fire_on_reset, args.terminal_on_life_loss) for args in presets]
+    assert starts == [(0, False, False), (30, True, True), (0, False, True)]
+    values = {name: x["cleanrl"] for name, x in dqn.PRESETS.items() if name != "buffer_size"}
+    by_name, by_value = atari(preset="cleanrl"), atari(preset="pro", **values)
+    assert list(play(by_name, 100)) == list(play(by_value, 100)) and np.array_equal(by_name.obs, by_value.obs)
+
+
+def test_modes_and_difficulties_change_the_game_and_others_are_refused_with_those_that_it_has():
+    envs = [atari(difficulty=x) for x in (None, 0, 1)]  # the last has a narrower paddle
+    assert (
+        len({env.hold(Action.FIRE).tobytes() for env in envs}) == 2 and atari(full_action_space=True).num_actions == 18
+    )
+    with pytest.raises(dqn.BadInput, match=r"--mode must be one of \[0, 4, 8, .*, 44\] in Breakout, not 1"):
+        atari(mode=1)
+
+
+@pytest.mark.parametrize(("game", "digits"), [("Asterix", (0x5E, 0x5F, 0x60)), ("VideoPinball", (0x34, 0x32, 0x30))])
+def test_a_score_goes_on_counting_past_a_million(game, digits):
+    env = atari(game)
+    list(play(env, 30))
+    for address, two_digits in zip(digits, (0x99, 0x99, 0x50), strict=True):
+        env.ale.setRAM(address, two_digits)
+    env.step(0)
+    assert 999_950 <= env.score < 10**6
+    for _, reward, *_ in play(env, 1500):
+        assert 0 <= reward < 10_000
+        if env.score >= 10**6:
+            return
+    pytest.fail("the score never rolled over")
+
+
+def test_evaluation_asks_the_network_once_for_an_observation_that_keeps_coming():
+    args, asked = dqn.checked(dqn.Args(max_episode_steps=200, eval_epsilon=0, eval_episodes=1)), []
+    dqn.evaluate(args, lambda obs: asked.append(obs.numpy().tobytes()) or 0, 0, [], lambda: None)
+    assert 0 < len(asked) == len(set(asked)) < 20
 
 
 def test_evaluation_of_a_policy_that_never_fires_ends_at_the_cap():

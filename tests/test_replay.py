@@ -16,7 +16,7 @@ sizes = st.integers(6, 40)
 
 
 def make(kind=per.Replay, size=8, **flags):
-    replay = kind(per.Args(buffer_size=size, **flags), np.random.default_rng(0))
+    replay = kind(per.Args(buffer_size=size, cuda=False, **flags), np.random.default_rng(0))
     replay.BLOCK = 7
     return replay
 
@@ -27,7 +27,7 @@ def fill(replay, episodes):
     rng, stored, oldest_frames = np.random.default_rng(1), 0, []
 
     def picture():
-        return rng.integers(256, size=(84, 84, 1), dtype=np.uint8)
+        return np.resize(rng.integers(256, size=97, dtype=np.uint8), (84, 84, 1))  # unlike noise, quick to compress
 
     obs = picture().repeat(4, 2)
     replay.start_episode(obs)
@@ -63,6 +63,34 @@ def test_holds_exactly_the_whole_steps_and_each_equals_the_plain_buffers(episode
         batch = replay._get_samples(np.flatnonzero(replay.is_whole(np.arange(replay.size()))))
         assert sorted(batch.rewards.tolist()) == sorted(held)
         assert_equals_plain(batch, plain)
+
+
+@pytest.mark.parametrize("kind", [per.Replay, per.PrioritisedReplay])
+@given(episodes=episodes, room=st.integers(5, 30), n=st.integers(2, 6))
+def test_n_step_returns_equal_those_of_a_plain_list_of_steps(kind, episodes, room, n):
+    replay = make(kind, n + room, n_step=n, gamma=0.5)
+    ends = np.cumsum([length for length, _ in episodes]) - 1  # the number of each episode's last step
+    for plain, held in fill(replay, episodes):
+        last = {first: min(first + n - 1, ends[ends >= first][0]) for first in held}
+        complete = {first for first in held if last[first] < plain.pos}
+        whole = np.flatnonzero(replay.is_whole(np.arange(replay.size())))
+        firsts = replay.slots["reward"][whole].astype(int)
+        assert sorted(firsts) == sorted(complete) and (complete or plain.pos < n)
+        if not complete:
+            continue
+        batch, lasts = replay._get_samples(whole), np.array([last[first] for first in firsts])
+        returns = [sum(0.5**k * step for k, step in enumerate(range(i, last[i] + 1))) for i in firsts]
+        start, end = plain._get_samples(firsts), plain._get_samples(lasts)
+        assert (batch.rewards.tolist(), batch.steps.tolist()) == (returns, (lasts - firsts + 1).tolist())
+        assert torch.equal(batch.obs, start.observations) and torch.equal(batch.actions, start.actions)
+        assert torch.equal(batch.next_obs, end.next_observations) and torch.equal(batch.terminated, end.dones[:, 0])
+        if kind is per.PrioritisedReplay:
+            assert np.array_equal(np.flatnonzero(replay.tree.leaves), whole)
+            index, drawn = replay.sample_by_priority(3, 1)
+            replay.reprioritise(index, drawn.rewards.numpy())
+        else:
+            drawn = replay.sample(3)
+        assert set(drawn.rewards.tolist()) <= set(returns)
 
 
 def test_samples_uniformly():

@@ -1,8 +1,7 @@
-"""The scripts stand alone, and stay in step."""
+"""The scripts stand alone."""
 
 import ast
 import re
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -10,42 +9,11 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
-from helpers import AGENTS, ROOT, every_agent
+from helpers import ROOT
 from packaging.requirements import Requirement
 
 SCRIPTS = sorted(ROOT.glob("*.py"))
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-
-
-def outside_blocks(path):
-    code = re.sub(r'""".*?"""', "", Path(path).read_text(), count=1, flags=re.DOTALL)
-    return re.sub(r"(# >>> algorithm: \w+\n).*?# <<<", r"\1", code, flags=re.DOTALL)
-
-
-@every_agent
-def test_agents_differ_only_in_their_marked_blocks(script):
-    assert outside_blocks(script.__file__) == outside_blocks(ROOT / "dqn_atari.py"), "run `make sync`"
-
-
-@pytest.mark.parametrize("committed", [False, True])
-def test_make_sync_carries_an_edit_across(committed):
-    def commit():
-        subprocess.run("git add . && git -c user.name=a -c user.email=a@b commit -qm c", shell=True, check=True)
-
-    def edited(text):  # on the line before a block
-        return text.replace("loss.backward()", "loss.backward()  # an edit")
-
-    names = [f"{name}.py" for name in AGENTS]
-    for name in ["Makefile", *names]:
-        shutil.copy(ROOT / name, name)
-    subprocess.run(["git", "init", "-q"], check=True)
-    commit()
-    Path("dqn_atari.py").write_text(edited(Path("dqn_atari.py").read_text()))
-    if committed:
-        commit()
-    for _ in range(2):
-        subprocess.run(["make", "sync"], check=True)
-        assert [Path(name).read_text() for name in names] == [edited((ROOT / name).read_text()) for name in names]
 
 
 @pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)
@@ -57,7 +25,7 @@ def test_a_script_declares_all_that_it_imports_and_has_a_command(path):
             imported |= {name.split(".")[0] for name in names} - sys.stdlib_module_names
     assert not imported & {script.stem for script in SCRIPTS}
 
-    metadata = re.match(r"# /// script\n(.*?)# ///\n", code, re.DOTALL)[1]
+    metadata = re.search(r"# /// script\n(.*?)# ///\n", code, re.DOTALL)[1]
     declared = tomllib.loads(re.sub(r"^# ?", "", metadata, flags=re.MULTILINE))["dependencies"]
     assert set(declared) <= set(PROJECT["project"]["dependencies"])
     distributions = packages_distributions()

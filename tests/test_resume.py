@@ -33,6 +33,8 @@ import dqn_atari as dqn
 import dqn_pro_atari as pro
 from plot_results import ATARI57
 
+pytestmark = pytest.mark.usefixtures("tiny")  # test_release.py and test_cuda_branch.py resume the real networks
+
 
 def send(signum, moment, script):
     """Have the process signal itself at a moment of a small run: a step, or the name of one."""
@@ -66,7 +68,7 @@ def go_on(script=pro, **flags):
 
 
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
+def unbroken(tiny, tmp_path_factory):
     @functools.cache
     def run(script=pro, **flags):
         folder = tmp_path_factory.mktemp("unbroken")
@@ -87,7 +89,7 @@ def test_a_stopped_run_ends_as_the_unbroken_one(unbroken, preset, signum, moment
     result = stop(moment, signum, preset=preset, checkpoint_frequency=35)
     assert result.status == (-SIGKILL if signum == SIGKILL else 128 + signum)
     assert "Traceback" not in result.err and not Path("run/model.pt").exists()
-    assert f"going on from step {periodic if signum == SIGKILL else signalled}\n" in go_on(preset=preset).out
+    assert f"resuming from step {periodic if signum == SIGKILL else signalled}\n" in go_on(preset=preset).out
     assert_same_run("run", unbroken(preset=preset))
     assert not list(Path("run").glob("checkpoint*"))
 
@@ -101,7 +103,7 @@ def test_every_agent_resumes_again_and_again(unbroken, script):
 
 def test_a_stop_in_the_last_evaluation(unbroken):
     assert stop("last evaluation").status == 143
-    assert "going on from step 120" in go_on().out
+    assert "resuming from step 120" in go_on().out
     assert_same_run("run", unbroken())
 
 
@@ -119,7 +121,7 @@ def test_a_game_resumes_exactly_across_lives_and_games(unbroken, game, preset):
     flags = dict(env_id=game, preset=preset, total_timesteps=700, max_episode_steps=400, eval_episodes=0)
     flags |= dict(train_frequency=50, buffer_size=500, end_e=0.8)
     assert stop(590, **flags).status == 143
-    assert "going on from step 590" in go_on(**flags).out
+    assert "resuming from step 590" in go_on(**flags).out
     assert_same_run("run", unbroken(**flags))
 
 
@@ -133,7 +135,7 @@ def test_the_printed_command_goes_on(tmp_path):
         line = process.communicate()[1].splitlines()[-1]
     (folder,) = Path("runs").iterdir()
     assert (process.returncode, shlex.split(line)) == (130, [*words, "--run-dir", str(folder)])
-    assert "going on from step" in subprocess.check_output(line, shell=True, text=True)
+    assert "resuming from step" in subprocess.check_output(line, shell=True, text=True)
     assert (folder / "model.pt").exists()
 
 
@@ -186,7 +188,7 @@ def test_a_damaged_file_is_named_and_nothing_is_touched(name, damage, status, wo
 def test_another_run_or_a_second_process_is_refused():
     stop(60)
     before = contents("run")
-    assert_refused(go_on(c=1, total_timesteps=200), "--c 0.2", "--total-timesteps 120")
+    assert_refused(go_on(c=1, total_timesteps=100), "--c 0.2", "--total-timesteps 120")
     assert_refused(go_on(dqn), "dqn_pro_atari")
     with filelock.FileLock("run/.lock"):
         assert_refused(go_on(), "in use")
@@ -195,7 +197,7 @@ def test_another_run_or_a_second_process_is_refused():
 
 def limit_files(_):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)  # so that the write fails, as on a full disk
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**4, 10**4))
 
 
 def test_a_write_that_fails_gives_the_systems_error_and_leaves_the_checkpoint_whole(unbroken):
@@ -217,7 +219,9 @@ def test_a_checkpoint_is_compressed_and_needs_no_pickle():
 def test_adams_moments_take_the_layout_of_the_weights(unbroken):
     stop(60)
     state = torch.load("run/checkpoint.pt")
-    state["adam"] = [{key: value.contiguous() for key, value in moments.items()} for moments in state["adam"]]
+    assert not state["adam"][0]["exp_avg"].is_contiguous()
+    for moments in state["agent"]["optimizer"]["moments"]:
+        moments |= {key: value.contiguous() for key, value in moments.items()}
     torch.save(state, "run/checkpoint.pt")
     go_on()
     assert_same_run("run", unbroken())
@@ -235,5 +239,5 @@ def test_a_diverged_run_is_marked_and_not_tried_again(script):
 
 
 def test_huge_values_are_a_result():
-    assert go_on(dqn, learning_rate=10).status == 0
+    assert go_on(dqn, learning_rate=1000).status == 0
     assert abs(logged("run", "losses/q_values")[-1][1]) > 1e6

@@ -11,7 +11,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, after_call, argv, assert_same_run, command, every_agent, logged, rows, small_run, weights
+from helpers import (
+    AGENTS,
+    ROOT,
+    after_call,
+    argv,
+    assert_same_run,
+    command,
+    every_agent,
+    logged,
+    rows,
+    small_run,
+    weights,
+)
 
 import ddqn_pro_atari as ddqn_pro
 import dqn_atari as dqn
@@ -19,10 +31,13 @@ import dqn_fr_atari as fr
 import dqn_per_atari as per
 import dqn_pro_atari as pro
 
+pytestmark = pytest.mark.usefixtures("tiny")
+LIVELY = dict(learning_rate=0.01, max_episode_steps=25)  # so that the two networks come to prefer different actions
+
 
 @pytest.fixture(scope="module")
-def dqn_run(tmp_path_factory):
-    return small_run(dqn, tmp_path_factory.mktemp("dqn"))
+def dqn_run(tiny, tmp_path_factory):
+    return small_run(dqn, tmp_path_factory.mktemp("dqn"), **LIVELY)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +56,7 @@ def dqn_run(tmp_path_factory):
     ],
 )
 def test_which_settings_are_dqn_bit_for_bit(dqn_run, script, flags, same):
-    assert torch.equal(weights(small_run(script, **flags)), weights(dqn_run)) == same
+    assert torch.equal(weights(small_run(script, **LIVELY, **flags)), weights(dqn_run)) == same
 
 
 def test_dql_is_dqn_with_a_sync_every_step_whatever_its_own_period():
@@ -104,6 +119,16 @@ def test_speed_leaves_evaluation_out(monkeypatch):
     assert logged(small_run(dqn), "charts/SPS") == [(120, 100)]
 
 
+def test_the_bars_time_left_includes_evaluation(monkeypatch):
+    clock, bars = [0.0], []
+    monkeypatch.setattr("tqdm.std.time", lambda: clock[0])
+    after_call(dqn.Replay, "add", None, lambda *_: clock.append(clock.pop() + 100), monkeypatch.setattr)
+    after_call(dqn, "evaluate", None, lambda *_: clock.append(clock.pop() + 11_000), monkeypatch.setattr)
+    after_call(dqn.Run, "log", 110, lambda run: bars.append(str(run.logger.bar)), monkeypatch.setattr)
+    small_run(dqn)
+    assert "<33:20" in bars[0]  # ten steps at 200 s, half of which went to the evaluation at step 80
+
+
 def test_beta_rises_to_one_and_priorities_come_from_the_td_errors(monkeypatch):
     betas, replays = [], []
     after_call(
@@ -139,6 +164,7 @@ def test_the_presets_are_the_papers_and_a_given_flag_beats_them(script):
     for preset, values in (
         ("pro", (30_000_000, 0.25, 200_000, 64, 20_000, 8_000, 10_000, 2, 0.001)),
         ("cleanrl", (10_000_000, 0, 1_000_000, 32, 80_000, 1_000, 0, 10, 0.05)),
+        ("rainbow", (30_000_000, 0, 1_000_000, 64, 20_000, 8_000, 250_000, 10, 0.001)),
     ):
         expected = both | dict(zip(names.split(), values, strict=True))
         assert asdict(script.parse_args(["--preset", preset])).items() >= expected.items()
@@ -160,22 +186,27 @@ def test_the_run_folder():
     config = json.loads((folder / "config.json").read_text(), parse_constant=pytest.fail)
     assert folder.name == f"Pong__dqn_pro_atari__1__{config['run_id']}"
     assert {path.name for path in folder.glob("[!.]*")} == {"config.json", "metrics.jsonl", "model.pt", "script.py"}
-    assert config.keys() == {"format", "algorithm", "run_id", "versions", *asdict(pro.Args())}
+    assert config.keys() == {"format", "algorithm", "run_id", "versions", "defaults", "threads", *asdict(pro.Args())}
     expected = {"format": 1, "algorithm": "dqn_pro_atari", "c": "inf", "env_id": "Pong", "learning_starts": 500}
     assert config.items() >= expected.items()
+    assert config["defaults"].items() >= {"c": 0.2, "learning_starts": 20_000, "exploration_steps": 250_000}.items()
     assert (folder / "script.py").read_bytes() == Path(pro.__file__).read_bytes()
     assert "preset pro" in result.out.splitlines()[0] and "ends before learning starts" in result.out
 
 
-def test_runs_that_start_together_get_their_own_folders(monkeypatch):
-    monkeypatch.setattr(dqn.time, "time", lambda: 0.0)
-    args = dqn.Args(total_timesteps=1, eval_episodes=0, buffer_size=10)
-    assert dqn.train(args) != dqn.train(args)
+def test_runs_that_start_together_get_their_own_folders():
+    args = dqn.checked(dqn.Args())
+    assert len({dqn.Run(args).folder for _ in range(20)}) == 20  # none has been created, so none can see another
 
 
-@every_agent
-def test_a_script_copied_alone_trains(script):
-    shutil.copy(ROOT / f"{script.__name__}.py", "mine.py")
-    subprocess.run([sys.executable, "-I", "mine.py", *argv(run_dir="alone")], check=True)
-    assert_same_run("alone", small_run(script))
-    assert json.loads(Path("alone/config.json").read_text())["algorithm"] == "mine"
+def test_each_script_copied_alone_trains(monkeypatch):
+    launch = "import runpy, sys\nfor name in sys.argv[1].split():\n"  # one interpreter, since torch is slow to import
+    launch += " sys.argv[1] = f'--run-dir={name}'; runpy.run_path(f'my_{name}.py', run_name='__main__')"
+    flags = dict(total_timesteps=60, eval_episodes=0)
+    for name in AGENTS:
+        shutil.copy(ROOT / f"{name}.py", f"my_{name}.py")
+    subprocess.run([sys.executable, "-I", "-c", launch, " ".join(AGENTS), *argv(**flags)], check=True)
+    for name, script in AGENTS.items():
+        monkeypatch.setattr(script, "QNetwork", script.QNetwork.__base__)  # the real one
+        assert_same_run(name, small_run(script, f"ours/{name}", **flags))
+        assert json.loads(Path(name, "config.json").read_text())["algorithm"] == f"my_{name}"

@@ -72,6 +72,11 @@ def test_loss_and_gradient(script, flags, loss, gradient, td_errors):
         assert stats["fr_loss"].tolist() == [0.25, 1]
 
 
+def test_the_bootstrap_is_discounted_once_for_each_step_of_the_return():
+    _, stats = table_agent(dqn).loss(batch_of(dqn)._replace(steps=torch.tensor([3.0, 2.0])))
+    assert stats["td_loss"].tolist() == exactly([(6 / 8) ** 2, 0.25])
+
+
 def test_importance_weights_scale_the_loss_but_not_the_td_error():
     loss, stats = table_agent(per).loss(batch_of(per)._replace(importance=torch.tensor([0.25, 1])))
     assert loss.item() == exactly((0.25 * 9 + 0.25) / 4)
@@ -124,19 +129,6 @@ def test_the_network_is_natures():
     assert shapes == [(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), (512, 3136), (6, 512)]
     obs = torch.randint(256, (2, 84, 84, 4), dtype=torch.uint8)
     torch.testing.assert_close(network(obs), network.network(obs.permute(0, 3, 1, 2).contiguous() / 255))
-
-
-@every_agent
-def test_an_update_reads_nothing_back_to_the_host(script):
-    agent = script.Agent(script.Args(), script.QNetwork(4))
-    replay = script.Replay(script.Args(buffer_size=8), np.random.default_rng(0))
-    replay.start_episode(frame(0))
-    replay.add(1, 1, frame(1), False)
-    batch = replay.sample(2)
-    agent.optimizer.step = lambda: None  # PyTorch's own, and capturable
-    with torch.profiler.profile(acc_events=True) as profile:
-        agent.update(batch), agent.greedy(batch.obs[0]), agent.sync()
-    assert not {"aten::item", "aten::nonzero"} & {event.key for event in profile.key_averages()}
 
 
 class Chain:

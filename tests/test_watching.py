@@ -1,28 +1,35 @@
-"""W&B (the real client, offline), video and --eval-model."""
+"""W&B (the real client, offline), TensorBoard, video, snapshots and --eval-model."""
 
 import json
 import shutil
+import signal
+import tracemalloc
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 import torch
-from helpers import argv, assert_refused, assert_same_run, command, logged, rows, small_run, wandb_runs
+from helpers import argv, assert_refused, assert_same_run, command, logged, rows, small_run, stopped_run, wandb_runs
+from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
 from test_resume import go_on, stop
 
 import dqn_pro_atari as pro
 
-GAME = dict(env_id="SpaceInvaders", max_episode_steps=70, eval_frequency=0, eval_episodes=2, eval_epsilon=0.5)
+pytestmark = pytest.mark.usefixtures("tiny")
+GAME = dict(env_id="SpaceInvaders", max_episode_steps=70, eval_frequency=0, eval_episodes=2, eval_epsilon=0.9)
 
 
 @pytest.fixture(scope="module")
-def plain(tmp_path_factory):
+def plain(tiny, tmp_path_factory):
     return small_run(pro, tmp_path_factory.mktemp("plain"), **GAME)
 
 
 def test_tracking_and_video_record_everything_as_one_run_and_change_nothing(plain):
     flags = GAME | dict(track=True, capture_video=True)
-    assert (stop(60, **flags).status, go_on(**flags).status) == (143, 0)
+    assert stop(60, **flags).status == 143
+    result = go_on(**flags)
+    assert result.status == 0 and "VP80" not in result.err
     assert_same_run("run", plain)
 
     config, parts = json.loads(Path("run/config.json").read_text()), wandb_runs()
@@ -97,3 +104,76 @@ def test_weights_that_do_not_fit_are_refused(plain):
     assert_refused(command(pro, ["--eval-model", "list.pt"]), "does not fit")
     Path("text.pt").write_text("no weights")
     assert_refused(command(pro, ["--eval-model", "text.pt"]), "--eval-model", "text.pt")
+
+
+def in_a_wandb_run(script):
+    import wandb
+
+    mine = wandb.init(id="mine")
+    small_run(script, track=True, total_timesteps=50, eval_episodes=0)
+    mine.log({"afterwards": 1})
+    mine.finish()
+
+
+def test_a_callers_wandb_run_gets_the_metrics_and_stays_open():
+    assert command(pro, ["--help"], in_a_wandb_run).status == 0
+    (run,) = wandb_runs()
+    assert (run.id, run.history) == ("mine", [*rows("run"), {"afterwards": 1, "global_step": 50}])
+
+
+def test_a_checkpoints_scores_are_tracked_at_its_own_step():
+    stopped_run(pro, 50)
+    assert command(pro, ["--eval-model", "run/checkpoint.pt", "--track", "--no-cuda"]).status == 0
+    assert [row["global_step"] for row in wandb_runs()[0].history] == [50]
+
+
+def test_a_video_is_written_as_it_is_played_and_stays_out_of_memory():
+    args, video, held = pro.checked(pro.Args(max_episode_steps=60, eval_episodes=1)), Path("long.webm"), []
+    tracemalloc.start()
+    pro.evaluate(args, lambda obs: 0, 0, [video], lambda: held.append(tracemalloc.get_traced_memory()[0]))
+    tracemalloc.stop()
+    assert cv2.VideoCapture(str(video)).get(cv2.CAP_PROP_FRAME_COUNT) == 240
+    assert held[-1] - held[10] < 10 * 210 * 160 * 3  # ten of the 200 frames between them
+
+
+def assert_board_equals_log(folder):
+    """Through both of TensorBoard's readers in Python."""
+    values = {}
+    for row in rows(folder):
+        for name in row.keys() - {"global_step"}:
+            values.setdefault(name, {}).setdefault(row["global_step"], []).append(row[name])
+    first = event_accumulator.EventAccumulator(str(folder)).Reload()
+    second = plugin_event_accumulator.EventAccumulator(str(folder)).Reload()
+    assert set(first.Tags()["scalars"]) == values.keys() >= {"charts/episodic_return", "losses/td_loss", "charts/SPS"}
+    for name, by_step in values.items():
+        assert [x.step for x in first.Scalars(name)] == [x.step for x in second.Tensors(name)] == list(by_step)
+        assert [x.value for x in first.Scalars(name)] == pytest.approx([np.mean(x) for x in by_step.values()])
+
+
+def test_tensorboard_has_every_step_once_after_a_kill_and_after_a_longer_run():
+    flags = dict(tensorboard=True, checkpoint_frequency=45, eval_frequency=45, eval_episodes=2, keep_checkpoint=True)
+    flags |= dict(max_episode_steps=15)
+    assert stop(80, signal.SIGKILL, total_timesteps=100, **flags).status == -signal.SIGKILL
+    for steps in (100, 120):
+        assert go_on(total_timesteps=steps, **flags).status == 0
+        assert_board_equals_log("run")
+
+
+def test_tensorboard_turned_on_later_gets_the_whole_log_and_changes_nothing(plain):
+    stopped_run(pro, 100, **GAME)
+    assert_same_run(small_run(pro, tensorboard=True, **GAME), plain)
+    assert_board_equals_log("run")
+
+
+def test_snapshots_hold_both_networks_and_play_under_their_runs_protocol():
+    flags = GAME | dict(eval_frequency=54, snapshot_frequency=27, full_action_space=True, noop_max=9, difficulty=1)
+    flags |= dict(max_episode_steps=120, eval_episodes=1)
+    stopped_run(pro, 54, **flags)
+    folder = small_run(pro, **flags)
+    assert sorted(int(path.stem) for path in folder.glob("snapshots/*")) == [27, 54, 81, 108]
+    first, second = (torch.load(folder / f"snapshots/{step}.pt", weights_only=True) for step in (27, 54))
+    torch.testing.assert_close(second["q_network"], second["target_network"], atol=0, rtol=0)  # just after a sync
+    assert not torch.equal(*(x["q_network"]["network.0.bias"] for x in (first, second)))
+    for step, score in logged(folder, "eval/episodic_return")[:2]:
+        args = pro.Args(eval_model=folder / f"snapshots/{step}.pt", cuda=False)
+        assert (pro.play(args), args.noop_max, args.difficulty) == ([score], 9, 1) and score > 0

@@ -1,0 +1,164 @@
+"""What researchers do to their copy of an agent: add flags, state, diagnostics and layers."""
+
+import json
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from helpers import after_call, assert_same_run, changed_copy, logged, small_run, stopped_run, weights
+from torch import nn
+
+import dqn_pro_atari as pro
+
+pytestmark = pytest.mark.usefixtures("tiny")
+QUICK = dict(eval_frequency=0, eval_episodes=0)
+
+
+def with_state(init, update, **changes):
+    """A copy of DQNPro with these lines at the end of Agent.__init__, and between the loss and its gradient."""
+
+    def indented(code):
+        return "".join(f"        {line}\n" for line in code.splitlines())
+
+    changes["\n    # >>> rule\n"] = indented(init) + "\n    # >>> rule\n"
+    changes["        loss.backward()\n"] = indented(update) + "        loss.backward()\n"
+    return changed_copy(pro, changes)
+
+
+def test_a_stored_run_has_the_default_of_a_flag_that_is_newer_than_it():
+    stopped_run(changed_copy(pro, {}), 60, preset="cleanrl", **QUICK)
+    flags = '    grad_clip: float = 0.0\n    """a"""\n    depth: int\n    """b"""\n    # <<< flags\n'
+    depth = '    "depth": {"pro": 1, "cleanrl": 2, "rainbow": 3},\n}  # fmt: skip'
+    mine = changed_copy(pro, {"    # <<< flags\n": flags, "}  # fmt: skip": depth})
+    with pytest.raises(mine.BadInput, match=r"--grad-clip 0.0 \(not 1.0\), --depth 2 \(not 1\)"):
+        small_run(mine, preset="cleanrl", grad_clip=1.0, depth=1, **QUICK)
+    assert_same_run(small_run(mine, preset="cleanrl", **QUICK), small_run(pro, "pro", preset="cleanrl", **QUICK))
+
+
+def test_a_runs_own_script_resumes_it(capsys):
+    own = SimpleNamespace(**runpy.run_path(str(stopped_run(pro, 60, **QUICK) / "script.py")))
+    own.make_network.__globals__["QNetwork"] = pro.QNetwork
+    assert_same_run(small_run(own, **QUICK), small_run(pro, "unbroken", **QUICK))
+    assert own.ALGORITHM == own.Args().exp_name == "dqn_pro_atari" and "warning" not in capsys.readouterr().err
+
+
+STATE = {
+    "counters, under the names of the run's own": (
+        "self.updates = self.step = 0",
+        "self.updates += 1\nself.step += 2\nloss = loss * (self.updates % 3 + self.step)",
+    ),
+    "running means that start as one tensor": (
+        "self.mean = self.square = torch.zeros(())",
+        "self.mean = 0.5 * self.mean + loss.detach()\nself.square = 0.5 * self.square + loss.detach() ** 2\n"
+        "loss = loss * self.mean / self.square",
+    ),
+    "a value that starts as None, and one that comes later": (
+        "self.first = None",
+        "self.first = loss.detach() if self.first is None else self.first\n"
+        "self.later = getattr(self, 'later', 1) + 1\nloss = loss * self.first * self.later",
+    ),
+    "schedules": (
+        "self.schedule = torch.optim.lr_scheduler.OneCycleLR(self.optimizer, 1e-2, total_steps=30)\n"
+        "self.other = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda t: np.cos(t / 20))",
+        "self.schedule.step()\nloss = loss * self.other.get_last_lr()[0] * 1e4\nself.other.step()",
+    ),
+    "a learning rate in a tensor": (
+        "self.rate = self.optimizer.param_groups[0]['lr'] = torch.tensor(1e-3)",
+        "self.rate.mul_(0.9)",
+    ),
+    "torch's generator": ("", "loss = loss * torch.rand(())"),
+    "a second module and optimiser": (
+        "self.gate, self.scale = nn.Linear(1, 1), nn.Parameter(torch.ones(()))\n"
+        "self.second = torch.optim.SGD([*self.gate.parameters(), self.scale], 0.5, momentum=0.9)",
+        "loss = loss * (self.scale + self.gate(torch.ones(1))[0]) ** 2\n"
+        "self.second.zero_grad()\nloss.backward(retain_graph=True)\nself.second.step()\n"
+        "loss = self.loss(batch)[0] * self.scale.item()",
+    ),
+    "NumPy and containers": (
+        "self.rng, self.recent, self.seen = np.random.default_rng(0), deque(maxlen=3), defaultdict(int)\n"
+        "self.mean, self.table, self.pair = 0.0, np.ones(2), (0, [])",
+        "self.recent.append(np.float32(loss.item()))\nself.seen[len(self.recent) + self.pair[0] % 7] += 1\n"
+        "self.mean += np.mean(self.recent)\nself.table[self.rng.integers(2)] += 1\n"
+        "self.pair = (self.pair[0] + 1, self.pair[1] + [1])\n"
+        "loss = loss * float(self.mean * self.table[0] * len(self.seen) * len(self.pair[1]))",
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Detected call of")
+@pytest.mark.parametrize(("init", "update"), STATE.values(), ids=STATE)
+def test_state_that_is_added_to_the_agent_resumes_exactly(init, update, capsys):
+    mine = with_state(init, update)
+    stopped_run(mine, 70, **QUICK)
+    assert_same_run(small_run(mine, **QUICK), small_run(mine, "unbroken", **QUICK))
+    assert "warning:" not in capsys.readouterr().err
+
+
+def test_what_cannot_be_saved_is_named_at_the_start_and_once(capsys):
+    mine = with_state("self.tools, self.measure = [object()], F.mse_loss", "")
+    at_first_step = []
+    after_call(mine.Replay, "add", 1, lambda *_: at_first_step.append(capsys.readouterr().err))
+    stopped_run(mine, 50, checkpoint_frequency=10)
+    assert at_first_step[0].count("warning") == 1 and "Agent.tools" in at_first_step[0]
+    assert "warning" not in capsys.readouterr().err
+    assert (small_run(mine) / "model.pt").exists()
+
+
+def test_the_flags_and_the_device_belong_to_the_launch():
+    held = torch.load(stopped_run(pro, 50) / "checkpoint.pt", weights_only=True)["agent"]
+    assert not held.keys() & {"args", "device", "graphs"} and "capturable" not in held["optimizer"]["groups"][0]
+
+
+def test_a_diagnostic_is_averaged_over_the_updates_that_gave_it_a_finite_value_and_ends_no_run():
+    mine = with_state(
+        "self.count = 0",
+        "self.count += 1\nstats['cosine'] = torch.tensor([0.5 if self.count % 5 else math.nan])\n"
+        "stats['never'] = torch.tensor(math.inf)\nstats |= {'rare': 1} if self.count % 10 == 0 else {}",
+    )
+    stopped_run(mine, 90, **QUICK)
+    folder = small_run(mine, **QUICK)
+    assert [logged(folder, f"losses/{name}") for name in ("cosine", "rare", "never")] == [
+        [(120, 0.5)],
+        [(120, 1)],
+        [(120, None)],
+    ]
+    for line in (folder / "metrics.jsonl").read_text().splitlines():
+        json.loads(line, parse_constant=pytest.fail)
+    assert torch.equal(weights(folder), weights(small_run(pro, "plain", **QUICK)))
+
+
+def test_a_loss_that_overflows_ends_the_run_though_the_weights_are_finite():
+    mine = with_state("", "stats['td_loss'] = stats['td_loss'] + math.inf")
+    with pytest.raises(mine.RunFailed, match="diverged"):
+        small_run(mine, **QUICK)
+
+
+class Normalised(nn.Sequential):
+    def __init__(self, num_actions):
+        super().__init__(nn.Linear(196, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, num_actions))
+
+    def forward(self, obs):
+        torch.rand(1)  # as noisy layers do
+        return super().forward(obs[:, ::12, ::12].flatten(1) / 255)
+
+
+def test_buffers_are_synced_and_acting_and_evaluating_change_nothing(monkeypatch):
+    monkeypatch.setattr(pro, "QNetwork", Normalised)
+    flags = dict(target_network_frequency=40, snapshot_frequency=120)
+    with monkeypatch.context() as patch, pytest.raises(pro.Stopped):
+        after_call(pro, "epsilon_greedy", 80 + 30, lambda *_: pro.signal.raise_signal(15), patch.setattr)
+        small_run(pro, **flags)  # stops within the evaluation at step 80
+    snapshot = torch.load(small_run(pro, **flags) / "snapshots/120.pt")
+    torch.testing.assert_close(snapshot["target_network"], snapshot["q_network"], atol=0, rtol=0)
+    assert snapshot["q_network"]["1.num_batches_tracked"] == 20  # one for each update
+    assert torch.equal(weights("run"), weights(small_run(pro, "never evaluated", **flags, **QUICK)))
+
+
+def test_pasted_into_a_notebook_it_defines_train_and_runs_nothing():
+    cell = {"__name__": "__main__"}
+    exec(Path(pro.__file__).read_text(), cell)
+    assert not list(Path().iterdir())
+    cell["QNetwork"] = pro.QNetwork
+    assert_same_run(small_run(SimpleNamespace(**cell), **QUICK), small_run(pro, "pro", **QUICK))

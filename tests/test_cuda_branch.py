@@ -1,0 +1,142 @@
+"""Choosing a device, and the CUDA branch through its stand-in. test_gpu.py has the tests that need a real GPU."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from cuda_standin import pretend_cuda
+from helpers import (
+    ROOT,
+    argv,
+    assert_refused,
+    assert_same_run,
+    changed_copy,
+    command,
+    contents,
+    every_agent,
+    frame,
+    small_run,
+    stopped_run,
+    weights,
+)
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import dqn_pro_atari as pro
+
+FLAGS = dict(total_timesteps=100, eval_frequency=0)  # six updates come before the stop, and nine after it
+without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+
+
+@every_agent
+def test_eager_and_graphed_runs_resume_and_equal_the_cpus(script, monkeypatch):
+    on_cpu = small_run(script, "cpu", **FLAGS)
+    seen = pretend_cuda(script, monkeypatch.setattr)
+    for graphs in (False, True):
+        folder = stopped_run(script, 66, f"graphs={graphs}", **FLAGS, cuda_graphs=graphs)
+        assert_same_run(small_run(script, folder, **FLAGS, cuda_graphs=graphs), on_cpu)
+    assert len(seen.gathered) == 2 * 15
+    assert [graph.replays for graph in seen.graphs][1::2] == [6 - 3, 9 - 3]  # the update's, after its warm-up
+    assert seen.graphs[2].replays > 3  # the greedy action's
+
+
+def test_a_graph_freezes_a_python_number_and_not_a_tensor(tiny, monkeypatch):
+    same = {}
+    for kind, start in (("number", "0"), ("tensor", "torch.zeros(())")):
+        count = {
+            "        self.device = ": f"        self.count = {start}\n        self.device = ",
+            "        loss.backward()\n": "        self.count += 1\n        (loss * self.count).backward()\n",
+        }
+        mine = changed_copy(pro, count, kind)
+        pretend_cuda(mine, monkeypatch.setattr)
+        runs = [small_run(mine, f"{kind}-{graphs}", eval_episodes=0, cuda_graphs=graphs) for graphs in (False, True)]
+        same[kind] = torch.equal(*map(weights, runs))
+    assert same == {"number": False, "tensor": True}
+
+
+@pytest.mark.parametrize("read", ["loss.item()", "loss.tolist()", "bool(loss > 0)"])
+def test_the_stand_in_refuses_a_read_during_capture(tiny, monkeypatch, read):
+    mine = changed_copy(pro, {"loss.backward()\n": f"loss.backward(), {read}\n"})
+    pretend_cuda(mine, monkeypatch.setattr)
+    with pytest.raises(RuntimeError, match="read back"):
+        small_run(mine, cuda_graphs=True)
+
+
+@every_agent
+def test_between_log_lines_only_a_prioritised_replay_reads_an_update_back(tiny, script, monkeypatch):
+    reads = []
+    for name in ("cpu", "item", "tolist", "__float__"):
+        read = getattr(torch.Tensor, name)
+        monkeypatch.setattr(torch.Tensor, name, lambda x, read=read: reads.append(1) or read(x))
+    counts = []
+    for every in (4, 2):  # 10 updates and then 20, all with random actions
+        small_run(script, str(every), total_timesteps=80, train_frequency=every, end_e=1.0, eval_episodes=0)
+        counts.append(len(reads))
+        reads.clear()
+    assert counts[1] - counts[0] == (10 if hasattr(script, "SumTree") else 0)
+
+
+def test_an_update_of_64_sends_five_frames_a_step_and_copies_none_to_pin_them(monkeypatch):
+    seen, args = pretend_cuda(pro, monkeypatch.setattr), pro.Args(buffer_size=8, cuda=False)
+    replay = pro.Replay(args, np.random.default_rng(0))
+    replay.start_episode(frame(0))
+    replay.add(1, 1, frame(1), False)
+    sent = pro.OnDevice(pro.make_agent(args, 4), lambda batch: batch)(replay.sample(64))
+    assert seen.gathered == [64 * 5 * 84 * 84] and sum(seen.copied) < 2000
+    assert sent.obs.is_contiguous() and sent.next_obs[0, 0, 0].tolist() == [0, 0, 0, 1]
+
+
+class NoFloat64(TorchDispatchMode):
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        assert getattr(result, "dtype", None) != torch.float64, operation
+        return result
+
+
+@every_agent
+def test_nothing_on_the_device_is_float64_which_apples_lack(tiny, script):
+    with NoFloat64():
+        small_run(script, total_timesteps=56, eval_episodes=0)
+
+
+@pytest.mark.parametrize("name", [pytest.param("cuda", marks=without_gpu), "cuda:99", "gpu", "meta", ""])
+def test_a_named_device_that_cannot_be_used_is_refused(name):
+    assert_refused(command(pro, argv(device=name)), f"--device {name} cannot be used")
+    assert not list(Path().iterdir())
+
+
+@without_gpu
+def test_the_default_warns_and_the_folder_records_the_device(tiny, capsys):
+    small_run(pro, cuda=True, total_timesteps=1, eval_episodes=0)
+    assert capsys.readouterr().err.count("warning: using the CPU") == 1
+    assert json.loads(Path("run/config.json").read_text()).items() >= {"device": "cpu", "threads": 1}.items()
+    small_run(pro, "named", cuda=True, device="cpu", total_timesteps=1, eval_episodes=0)
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_another_thread_count_on_resuming_is_one_warning(tiny, monkeypatch, capsys):
+    stopped_run(pro, 5)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    stopped_run(pro, 5, device="cpu")
+    assert capsys.readouterr().err.count("warning: the run started on cpu with 1 threads; on cpu with 8") == 1
+
+
+def test_running_out_of_gpu_memory_is_not_blamed_on_the_checkpoint(tiny, monkeypatch):
+    def out_of_memory(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    before = contents(stopped_run(pro, 50))
+    monkeypatch.setattr(torch, "empty_like", out_of_memory)
+    with pytest.raises(torch.OutOfMemoryError):
+        small_run(pro)
+    assert contents("run") == before
+
+
+@without_gpu
+def test_make_test_gpu_fails_without_one():
+    words = ["make", "-C", ROOT, "test-gpu", "--old-file=setup", f"BIN={Path(sys.executable).parent}"]
+    result = subprocess.run(words, capture_output=True, text=True)
+    assert result.returncode != 0 and "skipped" not in result.stdout and "cuda" in result.stderr.lower()

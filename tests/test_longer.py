@@ -1,0 +1,131 @@
+"""A larger --total-timesteps makes a run longer, exactly when that gives the run that was that long from the start."""
+
+import functools
+import json
+import os
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import (
+    after_call,
+    argv,
+    assert_same_run,
+    command,
+    contents,
+    every_agent,
+    logged,
+    rows,
+    small_run,
+    stopped_run,
+    weights,
+)
+from release import released
+
+import dqn_per_atari as per
+import dqn_pro_atari as pro
+
+pytestmark = pytest.mark.usefixtures("tiny")
+SHORT = dict(total_timesteps=70, keep_checkpoint=True)
+FRACTION = dict(exploration_steps=None, exploration_fraction=0.9, eval_episodes=0)
+
+
+def settings(folder):
+    config = json.loads(Path(folder, "config.json").read_text())
+    return {name: x for name, x in config.items() if name not in {"run_id", *pro.FREE_FLAGS}}
+
+
+@pytest.fixture(scope="module")
+def long_run(tiny, tmp_path_factory):
+    return small_run(pro, tmp_path_factory.mktemp("long"))
+
+
+@pytest.mark.parametrize("steps", [70, 80], ids=["between evaluations", "at one"])
+def test_a_finished_run_becomes_the_long_one_and_keeps_its_results(long_run, steps):
+    short = small_run(pro, "run", total_timesteps=steps, keep_checkpoint=True, capture_video=steps == 70)
+    shutil.copytree(short, "copy")
+    small_run(pro, total_timesteps=steps)  # only reports, though it lacks the flag
+    stopped_run(pro, 15)
+    assert_same_run(small_run(pro), long_run)
+    assert settings("run") == settings(long_run) and not Path("run/checkpoint.pt").exists()
+    earlier = Path("run/earlier", str(steps))
+    assert torch.equal(weights(earlier), weights("copy"))
+    assert [json.loads(line) for line in (earlier / "scores.jsonl").read_text().splitlines()] == rows("copy")[-1:]
+    assert [path.parent for path in Path("run").rglob("*.webm")] == [earlier] * (steps == 70)
+    assert pro.Args(eval_model=earlier / "model.pt").total_timesteps == steps  # so it repeats its final evaluation
+
+
+@pytest.mark.parametrize("step", [50, 70], ids=["midway", "at its last step"])
+def test_a_stopped_run_becomes_the_long_one(long_run, step):
+    stopped_run(pro, step, total_timesteps=70)
+    assert_same_run(small_run(pro), long_run)
+    assert not Path("run/earlier").exists()
+
+
+def test_so_does_one_that_the_release_stopped(long_run, monkeypatch):
+    monkeypatch.setattr(released("dqn_pro_atari"), "QNetwork", pro.QNetwork)
+    stopped_run(released("dqn_pro_atari"), 50, total_timesteps=70)
+    assert torch.equal(weights(small_run(pro)), weights(long_run))
+
+
+@every_agent
+def test_every_agent_can_be_made_longer_twice(script):
+    flags = dict(eval_episodes=0, keep_checkpoint=True) | ({"start_beta": 1} if script is per else {})
+    for steps in (50, 70, 90):
+        small_run(script, total_timesteps=steps, **flags)
+    assert_same_run("run", small_run(script, "long", total_timesteps=90, **flags))
+    assert sorted(path.parent.name for path in Path("run").glob("earlier/*/model.pt")) == ["50", "70"]
+
+
+def kill_after_a_rename(number, _):
+    after_call(Path, "replace", number, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+
+
+@pytest.mark.parametrize("renames", [1, 2, 3], ids=["scores", "model", "config"])
+def test_a_kill_during_the_change_loses_nothing(long_run, renames):
+    short, scores = weights(small_run(pro, **SHORT)), logged("run", "eval/episodic_return")
+    assert command(pro, argv(run_dir="run"), functools.partial(kill_after_a_rename, renames)).status == -signal.SIGKILL
+    assert_same_run(small_run(pro), long_run)
+    assert torch.equal(weights("run/earlier/70"), short)
+    assert [tuple(json.loads(Path("run/earlier/70/scores.jsonl").read_text()).values())] == scores
+
+
+def refusal(script, **flags):
+    before = contents("run")
+    with pytest.raises(script.BadInput) as error:
+        small_run(script, **flags)
+    assert contents("run") == before
+    return str(error.value)
+
+
+def test_what_cannot_be_made_longer_is_refused_by_name():
+    small_run(pro, total_timesteps=70, eval_episodes=0)
+    assert "without --keep-checkpoint" in refusal(pro, eval_episodes=0)
+    assert "--total-timesteps 70 (not 60)" in refusal(pro, total_timesteps=60, eval_episodes=0)
+    assert "--gamma 0.99 (not 0.5)" in refusal(pro, gamma=0.5, eval_episodes=0)
+
+
+@pytest.mark.parametrize("steps", [140, 210])
+def test_the_advised_fraction_keeps_the_schedule(steps):
+    small_run(pro, **SHORT, **FRACTION)
+    (advice,) = re.findall(r"--exploration-fraction (\S+)", refusal(pro, total_timesteps=steps, **FRACTION))
+    assert float(advice) == pytest.approx(0.9 * 70 / steps)
+    flags = FRACTION | dict(total_timesteps=steps, exploration_fraction=float(advice))
+    assert_same_run(small_run(pro, **flags), small_run(pro, "long", **flags))
+    assert settings("run") == settings("long")
+
+
+def test_a_fraction_does_not_matter_where_epsilon_is_constant():
+    small_run(pro, **SHORT, **FRACTION, start_e=0.3)
+    assert_same_run(small_run(pro, **FRACTION, start_e=0.3), small_run(pro, "long", **FRACTION, start_e=0.3))
+
+
+def test_prioritised_replay_can_be_made_longer_only_until_its_first_update():
+    stopped_run(per, 43, total_timesteps=70, eval_episodes=0)
+    shutil.copytree("run", "early")
+    assert_same_run(small_run(per, "early", eval_episodes=0), small_run(per, "long", eval_episodes=0))
+    stopped_run(per, 1, total_timesteps=70, eval_episodes=0)
+    assert "beta rises to 1 over the whole run" in refusal(per, eval_episodes=0)
