@@ -1,7 +1,7 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "filelock>=3.16", "matplotlib>=3.9", "numpy>=2,<3", "torch>=2.11,<3", "tqdm>=4.66", "tyro>=1.0,<2", "wandb>=0.22",
+#     "filelock>=3.16", "matplotlib>=3.9", "numpy>=2,<3", "torch>=2.11,<3", "tqdm>=4.66", "tyro>=1.0,<2", "wandb>=0.27",
 # ]
 # ///
 """Four Rooms: Q-learning with no lagging network (DQL), a target network (TN), FR, and the proximal step (Pro).
