@@ -1,58 +1,42 @@
 """The report, against values worked by hand."""
 
-import json
+import io
 import math
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import AGENTS, assert_refused, command, logged, small_run
+import scipy.stats
+from helpers import AGENTS, assert_refused, logged, small_run
 from pytest import approx
+from reports import (
+    curves,
+    drawn,
+    fake_run,
+    fake_seeds,
+    figures,
+    legend,
+    read,
+    report,
+    save_empty,
+    table,
+    write_dopamine,
+)
 
 import plot_results as plot
 
 GAMES = {"Enduro": [0.0, 0.2, 0.4, 2.2], "Freeway": [0.5, 0.6, 0.9, 1.2], "Venture": [3.0, 3.0, 4.0, 6.0]}
-
-
-def fake_run(algorithm="dqn_atari", game="Freeway", seed=0, scores=(1.0,), end="model.pt", **flags):
-    """A run folder with an evaluation of two games for each of these human-normalised scores."""
-    script = AGENTS.get(algorithm, AGENTS["dqn_atari"])
-    config = script.make_config(script.Args(env_id=game, seed=seed, total_timesteps=1000)) | flags
-    folder = Path("runs", config["run_id"])
-    folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps(config | {"algorithm": algorithm}))
-    random, human = plot.ATARI57.get(game, (0, 1))
-    lines = []
-    for i, score in enumerate(scores, 1):
-        step = {"global_step": 1000 * i // len(scores)}
-        lines += [step | {"charts/episodic_return": 1, "losses/q_values": i, "charts/target_update_norm": 0.5}]
-        lines += [step | {"eval/episodic_return": random + score * (human - random) + x} for x in (-1, 1)]
-    (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    (folder / end).touch()
-    return folder
-
-
-def read(last_evals=1):
-    notes = []
-    results = [plot.read_run(folder, last_evals) for folder in Path("runs").iterdir()]
-    runs = plot.group([run for run, _ in results if run], notes.append)
-    return runs, "\n".join(notes + [remark for _, remarks in results for remark in remarks])
-
-
-def figures(runs, dopamine=None):
-    return dict(plot.drawings(runs, plot.summary_table(runs), dopamine or {}))
-
-
-def curves(draw):
-    return [list(line.get_ydata()) for line in draw().axes[0].lines]
+EVERY_REPORT = {"aggregates", "iqm_curves", "learning_curves", "performance_profiles", "sync_distance"}
 
 
 def test_the_summary_and_the_files():
     for game, scores in GAMES.items():
         for seed, score in enumerate(scores):
             fake_run(game=game, seed=seed, scores=[9, score])
-    result = command(plot, ["runs", "runs/../runs", "--out", "out"])
+    result = report("runs", "runs/../runs", "--out", "out")
     assert (result.status, result.err) == (0, "")
     (row,) = pd.read_csv("out/summary.csv").to_dict("records")
     # The games' means are 0.7, 0.8 and 4. The middle six runs are 0.5, 0.6, 0.9, 1.2, 2.2 and 3.
@@ -62,8 +46,8 @@ def test_the_summary_and_the_files():
     assert (row["method"], row["runs"]) == ("DQN", 12)
     assert pd.read_csv("out/scores.csv", index_col="game").score["Freeway"] == approx(0.8 * 29.6)
     assert "| Freeway | 23.7 ± 9.4 (n=4) |" in Path("out/scores.md").read_text()
-    drawn = [f"{name}.{x}" for name in ("aggregates", "learning_curves", "sync_distance") for x in ("pdf", "png")]
-    assert sorted(path.name for path in Path("out").glob("*.p??")) == drawn
+    assert r"{Freeway} & $23.7 \pm 9.4$ \\" in Path("out/scores.tex").read_text()
+    assert drawn("out") == EVERY_REPORT
 
 
 def test_intervals_resample_seeds_within_each_game():
@@ -83,6 +67,66 @@ def test_probability_of_improvement():
 )
 def test_gain(score, baseline, gain):
     assert plot.gain(score, baseline, random=10) == approx(gain, nan_ok=True)
+
+
+@pytest.mark.parametrize("count", range(1, 10))
+def test_the_interquartile_mean_is_scipys(count):
+    runs = np.random.default_rng(count).normal(size=(count, 3))
+    assert plot.iqm(runs, axis=0) == approx(scipy.stats.trim_mean(runs, 0.25))
+
+
+def test_the_interval_on_a_probability_of_improvement():
+    # On the first game, the chance is Binomial(6, ½) / 6. On the second it is always 1.
+    fake_seeds([0, 0, 0, 2, 2, 2], "dqn_pro_atari")
+    fake_seeds([1, 1])
+    fake_seeds([2, 2], "dqn_pro_atari", "Pong")
+    fake_seeds([1, 1], game="Pong")
+    chances = plot.improvement_table(read()[0]).set_index("method").drop(columns="over")
+    assert chances.loc["DQNPro"].tolist() == approx([3 / 4, 7 / 12, 11 / 12])
+    assert chances.loc["DQN"].tolist() == approx([1 / 4, 1 / 12, 5 / 12])
+    assert np.isnan(plot.improvement_interval({"a": np.array([1.0])}, {"a": np.array([0.0, 2.0])})).all()
+
+
+def test_two_methods_are_resampled_independently():
+    # The chance is ½ + (p − q) / 2, where p and q are each Binomial(2, ½) / 2. It is 0 or 1 in 1/16 of the resamples.
+    same = {"a": np.array([0.0, 1.0])}
+    assert plot.improvement_interval(same, same) == [0, 1]
+
+
+def test_performance_profiles():
+    games = [np.array([0, 0, 0, 1, 1, 1.0]), np.array([10, 10.0])]
+    profile = plot.performance_profile(games, np.array([-1, 0, 1, 10]))
+    assert approx(np.array([[1, 1, 1], [3 / 4, 7 / 12, 11 / 12], [1 / 2] * 3, [0, 0, 0]])) == profile.T
+
+
+def test_the_interquartile_mean_against_steps():
+    for game, scores in GAMES.items():
+        for seed, score in enumerate(scores):
+            fake_run(game=game, seed=seed, scores=[score / 2, score], end="model.pt" if score else "diverged")
+    fake_run(seed=9, scores=[50, 50], end="checkpoint.pt")
+    assert curves(figures(read(unfinished=True)[0])["iqm_curves"]) == [approx([0.7, 1.4])]
+    # Of Binomial(6, ½) ones among six runs, the middle four hold none at its 5% point, and all at its 95% point.
+    assert plot.along_curve([np.array([[0, 0, 0, 1, 1, 1.0]]).T], plot.iqm).ravel() == approx([0.5, 0, 1])
+
+
+def test_the_atari5_estimate():
+    # In percent, log₁₀(1 + h) is 2, 0 (below random play), 1, 3 and 2.
+    by_hand = 10 ** (2 * 0.3820 + 0.3108 + 3 * 0.1241 + 2 * 0.0805) - 1
+    for game, score in (("BattleZone", 0.99), ("DoubleDunk", -2), ("NameThisGame", 0.09), ("Phoenix", 9.99)):
+        fake_seeds([score - 0.05, score + 0.05], game=game)
+    assert plot.summary_table(read()[0]).atari5.isna().all()
+    fake_seeds([0.99, 0.99], game="Qbert")
+    assert "atari5" in report("runs").out
+    (row,) = table("summary").itertuples()
+    assert row.atari5_low < row.atari5 == approx(by_hand / 100) and row.atari5 < row.atari5_high
+
+
+def test_intervals_on_one_game_are_students():
+    x, y = np.array([1.0, 2, 6]), np.array([0.0, 1, 1, 2])
+    mean, margin = plot.mean_and_margin(np.array([[1, 1], [2, 3], [6, np.nan]]))
+    assert [*mean, *margin] == approx([3, 2, 2.91999 * math.sqrt(7 / 3), math.nan], nan_ok=True, rel=1e-5)
+    assert plot.difference(x, y) == approx([2, *scipy.stats.ttest_ind(x, y, equal_var=False).confidence_interval(0.9)])
+    assert plot.difference(x[:2], y) == approx([0.5, math.nan, math.nan], nan_ok=True)
 
 
 def test_each_pro_agent_is_set_against_its_own_baseline():
@@ -128,13 +172,18 @@ def test_what_is_wrong_is_reported_and_the_rest_is_used():
     for words in ("torn", "1 of 2 runs diverged", "unfinished", "format 2", "cannot be read", "DQN is missing Pacman"):
         assert words in notes
     assert plot.summary_table(runs).loc[0, ["runs", "diverged", "mean"]].tolist() == approx([2, 1, 1])
-    legend = figures(runs)["learning_curves"]().legends[0]
-    assert "DQN, training (1 of 2 diverged)" in [text.get_text() for text in legend.texts]
+    assert "DQN, training (1 of 2 diverged)" in legend(figures(runs)["learning_curves"])
 
 
-def test_names_stay_text():
+def test_names_stay_text_and_figures_are_written_with_truetype_fonts():
     fake_run("=1+1|$\\x$")
-    assert command(plot, ["runs"]).status == 0
+    assert report("runs", draw=True).status == 0
+    assert drawn() == EVERY_REPORT
+    for name in EVERY_REPORT:
+        assert Path(f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
+        pdf = Path(f"figures/{name}.pdf").read_bytes()
+        assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+    assert r"{=1+1$|$\$\textbackslash{}x\$}" in Path("figures/scores.tex").read_text()
     assert pd.read_csv("figures/summary.csv").method.item() == "'=1+1|$\\x$"
     assert r"=1+1\|\$\\x\$" in Path("figures/scores.md").read_text()
 
@@ -149,29 +198,23 @@ def test_the_sensitivity_figures_scale_by_the_best_run_and_mark_divergence():
     for period, scores in ((1000, [1]), (5000, [0, 4])):
         fake_run("dqn_fr_atari", scores=scores, target_network_frequency=period)
     fake_run("dqn_fr_atari", scores=[2], kappa=0)
-    drawn = figures(read()[0])
-    assert curves(drawn["score_against_period"]) == [approx([0.5, 0.5]), approx([0.25, 1])]  # DQL has no T
-    assert curves(drawn["q_against_period"]) == [[1, 1], [1, 2], approx([100, 100])]
+    draws = figures(read()[0])
+    assert curves(draws["score_against_period"]) == [approx([0.5, 0.5]), approx([0.25, 1])]  # DQL has no T
+    assert curves(draws["q_against_period"]) == [[1, 1], [1, 2], approx([100, 100])]
 
 
 def test_a_diverged_run_is_marked_and_does_not_rename_the_curve():
     for period in (1000, 5000):
         fake_run(scores=[1, 2], target_network_frequency=period)
     fake_run(seed=1, end="diverged", target_network_frequency=5000)
-    drawn = figures(read()[0])
-    assert curves(drawn["score_against_period"]) == [approx([1, 0.5]), approx([0.5])]
-    assert drawn["learning_curves"]().legends[0].texts[1].get_text() == "DQN T=5000, evaluation (1 of 2 diverged)"
+    draws = figures(read()[0])
+    assert curves(draws["score_against_period"]) == [approx([1, 0.5]), approx([0.5])]
+    assert legend(draws["learning_curves"])[1] == "DQN T=5000, evaluation (1 of 2 diverged)"
 
 
 def test_curves_are_scaled_to_rainbows_best_mean():
     fake_run(scores=[1, 1], total_timesteps=500_000)
-    theirs = [
-        {"Agent": agent, "Iteration": i, "Value": (i + 1) * (value + run)}
-        for agent, value in (("DQN", 99), ("DQN (Adam + MSE in JAX)", 4), ("C51", 8), ("Rainbow", 20))
-        for run in (-1, 1)
-        for i in (0, 1)
-    ]
-    Path("freeway.json").write_text(json.dumps(theirs))
+    write_dopamine("Freeway", rainbow=20)
     draw = figures(read()[0], plot.read_dopamine(Path()))["beside_rainbow"]
     ours, *others = curves(draw)
     assert ours[-1] == approx(29.6 / 40) and others == [approx([x, x, 2 * x, 2 * x]) for x in (0.1, 0.2, 0.5)]
@@ -185,9 +228,44 @@ def test_real_runs_are_read():
     assert run.q == logged(folder, "losses/q_values")[-1][1]
 
 
+def test_a_terminal_without_greek_and_a_closed_pipe_lose_nothing(monkeypatch):
+    fake_run("κ", game="Pooyan")
+    monkeypatch.setattr(plot, "save", save_empty)
+    monkeypatch.setattr(sys, "stdout", latin := io.TextIOWrapper(io.BytesIO(), "latin-1", write_through=True))
+    plot.main(["runs"])
+    with pytest.raises(SystemExit, match="0"):
+        plot.main(["--help"])
+    assert rb"\u03ba" in latin.buffer.getvalue() and b"--baseline" in latin.buffer.getvalue()
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    with io.TextIOWrapper(io.FileIO(writer, "w"), write_through=True) as gone, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", gone)
+        with pytest.raises(BrokenPipeError):
+            plot.main(["runs", "--out", "piped"])
+    assert sorted(os.listdir("piped")) == sorted(os.listdir("figures"))
+
+
 @pytest.mark.parametrize(
     ("words", "named"),
-    [("missing", "missing"), (".", "no run"), (". --last-evals 0", "--last-evals"), (". --dopamine .", "--dopamine")],
+    [
+        ("missing", "missing"),
+        ("empty", "no run"),
+        (". --last-evals 0", "--last-evals"),
+        (". --dopamine .", "--dopamine"),
+        (". --width 0.5", "--width"),
+        (". --width nan", "--width"),
+        (". --metric losses/none", "losses/none"),
+        (". --metric a/b a.b", "--metric"),
+        (". --baseline Rainbow", "['DQN', 'DQNPro']"),
+        (". --order Rainbow", "--order"),
+        (". --rename Rainbow Ours", "--rename"),
+        (". --rename DQN DQNPro", "the same name"),
+    ],
 )
 def test_bad_input(words, named):
-    assert_refused(command(plot, words.split()), named)
+    Path("empty").mkdir()
+    fake_run()
+    fake_run("dqn_pro_atari")
+    assert_refused(report(*words.split()), named)
+    assert not Path("figures").exists()
