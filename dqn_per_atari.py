@@ -56,7 +56,7 @@ from tqdm import tqdm
 
 # <<< packages
 
-# Our agents are one text, but for a few blocks between the marks ">>>" and "<<<". In your own copy, edit anywhere.
+# The marks ">>>" and "<<<" show where our agents may differ from each other. In your own copy, ignore them.
 # This agent's own blocks: flags, batch, loss, memory, learn, prioritised replay, schedules, checks
 SCRIPT = Path(globals().get("__file__", "notebook"))
 ALGORITHM = SCRIPT.stem
@@ -64,7 +64,8 @@ if ALGORITHM == "script" and SCRIPT.with_name("config.json").exists():  # the co
     ALGORITHM = json.loads(SCRIPT.with_name("config.json").read_bytes())["algorithm"]
 
 # >>> presets
-# Each protocol's values for the flags that are not given. Scores under two protocols are not comparable.
+# Each protocol's values for the flags that have no default in Args, or None. Scores under two protocols are not
+# comparable. cleanrl is the FR paper's protocol, and pro and rainbow are the Pro paper's two.
 Preset = Literal["pro", "cleanrl", "rainbow"]
 PRESETS: dict[str, dict[str, Any]] = {
     "total_timesteps":          {"pro": 30_000_000, "cleanrl": 10_000_000, "rainbow": 30_000_000},
@@ -241,12 +242,13 @@ class Batch(NamedTuple):
 
 
 class Agent:
-    """The learning rule. Whatever it holds (modules, optimisers, schedulers, tensors, numbers) is checkpointed.
-    Nothing here reads a value back to the host, so CUDA can replay it as a graph."""
+    """The learning rule. Create any new module, optimiser, scheduler, tensor or number in __init__, and it will be
+    checkpointed. Nothing here reads a value back to the host, so CUDA can replay it as a graph."""
 
     def __init__(self, args: Args, q_network: nn.Module) -> None:
-        self.args, self.q_network = args, q_network.eval()
-        self.target_network = copy.deepcopy(q_network).requires_grad_(False)
+        self.args = args
+        self.q_network: Any = q_network.eval()
+        self.target_network = copy.deepcopy(self.q_network).requires_grad_(False)
         self.weights: list[Tensor] = list(q_network.parameters())
         self.target_weights: list[Tensor] = list(self.target_network.parameters())
         self.device = self.weights[0].device
@@ -440,7 +442,8 @@ PROTOCOL += ["full_action_space", "mode", "difficulty"]
 
 
 class Atari:
-    """One emulator. It drives ALE itself, to read only two of a step's four screens."""
+    """One emulator. It drives ALE itself, to read only two of a step's four screens.
+    Scores are those of whole games. An episode, which is what the learner sees, is a game or only one life."""
 
     def __init__(self, args: Args, rng: np.random.Generator) -> None:
         self.args, self.rng = with_preset(args), rng
@@ -635,7 +638,8 @@ class Replay(BaseBuffer):
         self.full = self.full or self.pos == 0
 
     def window_lengths(self, index: np.ndarray) -> np.ndarray:
-        """The steps in the return that starts at each slot: n, or fewer where the episode is known to end."""
+        """The steps in the return that starts at each slot: n, or fewer where the episode is known to end.
+        One that still waits for steps runs on past the write position, which is how is_whole knows it."""
         steps = np.ones_like(index)
         for _ in range(self.n_step - 1):
             following = (index + steps) % self.buffer_size
@@ -645,8 +649,9 @@ class Replay(BaseBuffer):
 
     def is_whole(self, index: np.ndarray) -> np.ndarray:
         """Whether each slot holds a step whose earlier frames are still stored, and whose return is complete."""
-        age, older_slots = self.slots["age"][index], (index - self.pos) % self.size()
-        return (age > 0) & (age <= older_slots) & (older_slots + self.window_lengths(index) <= self.size())
+        age, older_slots = self.slots["age"][index], (index - self.pos) % self.size()  # a full ring starts at pos
+        has_frames = (age > 0) & (age <= older_slots)
+        return has_frames & (older_slots + self.window_lengths(index) <= self.size())
 
     def sample(self, batch_size: int) -> Batch:  # type: ignore[override]
         index = self.rng.integers(self.size(), size=batch_size)
@@ -803,11 +808,13 @@ def check_memory(args: Args) -> None:
     fit = f"to fit in the {limit / 1e9:.1f} GB of memory that this process may use"
     if (spare := limit - memory_needed(replace(args, buffer_size=0))) < 0:
         raise BadInput(f"--batch-size must be at most {max(0, args.batch_size + spare // learned)} {fit}")
-    with suppress(MemoryError, ValueError):
-        np.empty(args.buffer_size * stored, np.uint8)  # slots that stay empty take no memory, but need addresses
-        if memory_needed(args) <= limit:
-            return
-    raise BadInput(f"--buffer-size must be at most {spare // stored} {fit}, not {args.buffer_size}")
+    too_big = BadInput(f"--buffer-size must be at most {spare // stored} {fit}, not {args.buffer_size}")
+    if memory_needed(args) > limit:
+        raise too_big
+    try:
+        np.empty(args.buffer_size * stored, np.uint8)  # slots that stay empty take no memory, but must get addresses
+    except (MemoryError, ValueError):
+        raise too_big from None
 
 
 # ---- Device ----------------------------------------------------------------------------------------------------------
@@ -841,7 +848,8 @@ def make_agent(args: Args, num_actions: int) -> Agent:
         torch.cuda.set_device(device)  # streams and graphs belong to the current GPU
     torch.manual_seed(random_stream(args, "weights").integers(2**63))
     torch.backends.cudnn.deterministic = args.torch_deterministic
-    # Once it has freed a block this big, glibc keeps freed memory. Otherwise each update faults its pages in again.
+    # Freeing a block of just under 32 MiB raises glibc's mmap threshold to its maximum, so that freed memory is kept.
+    # Otherwise each update faults its pages in again.
     torch.empty(31 << 20, dtype=torch.uint8)
     network = make_network(args, num_actions)
     return Agent(args, network.to(device, memory_format=torch.channels_last))  # type: ignore[call-overload]
@@ -881,7 +889,8 @@ class OnDevice:
         if not is_cuda(self.device):
             return [tensor.to(self.device) for tensor in tensors]
         self.inputs = self.inputs or [torch.empty(x.shape, dtype=x.dtype, device=self.device) for x in tensors]
-        # The replay's two stacks are views of one pinned block of frames, which crosses only once.
+        # Replay.stacks makes obs and next_obs overlapping views of one pinned block of frames. Send that block once,
+        # and take the same views of it on the device.
         block = tensors[0]._base
         sent = block.to(self.device, non_blocking=True) if block is not None and block.is_pinned() else None
         for on_device, tensor in zip(self.inputs, tensors, strict=True):
@@ -904,8 +913,11 @@ def evaluate(
     env = make_env(args, rng)
 
     @functools.lru_cache(256)  # a policy that is stuck sees the same few observations until the cut-off
-    def action_for(obs: bytes) -> int:
+    def action_for(key: bytes) -> int:
         return int(greedy(torch.from_numpy(env.obs)))
+
+    def remembering_greedy(obs: Tensor) -> int:
+        return action_for(obs.numpy().tobytes())
 
     for game in range(args.eval_episodes):
         with progress_bar(desc=f"evaluation game {game + 1}", leave=False) as bar, ExitStack() as stack:
@@ -913,7 +925,7 @@ def evaluate(
                 stack.enter_context(env.filming(videos[game]))
             while len(env.finished) <= game:
                 each_step()
-                action = epsilon_greedy(lambda _: action_for(env.obs.tobytes()), env, args.eval_epsilon, rng)
+                action = epsilon_greedy(remembering_greedy, env, args.eval_epsilon, rng)
                 _, terminated, truncated = env.step(action)
                 if terminated or truncated:
                     env.next_episode()
@@ -943,6 +955,7 @@ def play(args: Args) -> list[float]:
     announce(args, agent)
     name = f"play-step{model.stem}" if model.stem.isdigit() else "play"
     videos = video_paths(args, args.run_dir or model.parent, f"{name}-seed{args.seed}")
+    # total_timesteps is the model's own step unless it was given, so this repeats the run's evaluation at that step.
     scores = evaluate(args, OnDevice(agent, agent.greedy), args.total_timesteps, videos, lambda: None)
     for game, score in enumerate(scores, 1):
         say(f"game {game}: {score:.10g}" + (f"  {videos[game - 1]}" if videos else ""))
@@ -995,6 +1008,7 @@ class Means:
             self.pending[name].append(values.mean(dtype=torch.float32))
 
     def read(self) -> dict[str, float]:
+        """Fetch the pending values into the totals, and return the means so far."""
         for name, means in self.pending.items():
             for mean in torch.stack(means).tolist():
                 counted = math.isfinite(mean) or name == "td_loss"  # which must show that a run has diverged
@@ -1068,7 +1082,7 @@ class Log:
         self.size = state["metrics_bytes"]
         if not self.path.exists() or self.path.stat().st_size < self.size:
             raise RunFailed(f"{self.path} has lost lines since the checkpoint was written")
-        for name, total in state["totals"].items():  # version 0.1 stored neither counts nor timing
+        for name, total in state["totals"].items():  # checkpoints of version 0.1 have no counts or timing
             self.means.totals[name] = float(total)
             self.means.counts[name] = state.get("counts", {}).get(name, state["updates"])
         self.steps, self.seconds = state.get("timing", (0, 0.0))
@@ -1086,14 +1100,15 @@ class Tracker(AbstractContextManager):
     def __init__(self, args: Args, config: dict[str, Any]) -> None:
         self.wandb: Any = None
         self.run: Any = None
-        self.borrowed = False  # a W&B run that the caller opened is the caller's to finish
+        self.own_run: Any = None  # a W&B run that the caller opened is the caller's to finish
+        self.failed = False
         if args.track:
             with self.guarded():
                 import wandb
 
                 group = f"{args.env_id}__{args.exp_name}"
-                self.wandb, self.borrowed = wandb, wandb.run is not None
-                self.run = wandb.run or wandb.init(
+                self.wandb, callers_run = wandb, wandb.run
+                self.run = callers_run or wandb.init(
                     entity=args.wandb_entity,
                     project=args.wandb_project_name,
                     group=args.wandb_group or group,
@@ -1103,6 +1118,7 @@ class Tracker(AbstractContextManager):
                     config=config,
                     allow_val_change=True,
                 )
+                self.own_run = None if callers_run else self.run
                 self.run.define_metric("*", step_metric="global_step")  # W&B's own step drops what a resume repeats
 
     def log(self, step: int, rows: list[dict[str, Any]], videos: Sequence[Path] = ()) -> None:
@@ -1113,19 +1129,20 @@ class Tracker(AbstractContextManager):
                     self.run.log({"global_step": step, **row})
 
     def __exit__(self, error: type[BaseException] | None, *_: Any) -> None:
-        if self.run and not self.borrowed:
+        if self.own_run:
             with self.guarded():
                 if error is Stopped:
-                    self.run.mark_preempting()  # W&B would call it failed
-                self.run.finish(1 if error else 0)
+                    self.own_run.mark_preempting()  # W&B would call it failed
+                self.own_run.finish(1 if error else 0)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.run = None
-            warn(f"going on without W&B: {summary(error)}")
+            if not self.failed:
+                warn(f"going on without W&B: {summary(error)}")
+            self.run, self.failed = None, True
 
 
 class Board(AbstractContextManager):
@@ -1169,7 +1186,9 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     except (OSError, RuntimeError) as error:
         partial.unlink(missing_ok=True)
         cause = error if isinstance(error, OSError) else error.__context__  # torch.save hides the system's error
-        raise OSError(cause.errno, cause.strerror, str(path)) if isinstance(cause, OSError) else error from None
+        if isinstance(cause, OSError):
+            raise OSError(cause.errno, cause.strerror, str(path)) from None
+        raise
     flush_to_disk(path.parent)
 
 
@@ -1233,14 +1252,14 @@ class AgentState:
                 try:
                     held[name] = self.packed(value)
                 except TypeError as error:
-                    warn(f"a resumed run will not restore Agent.{name}: {error}; give it a state_dict method")
+                    warn(f"resuming will not restore Agent.{name}: {error}; give it state_dict and load_state_dict")
                     self.unsaved.add(name)
-        # Readers of format 1 find the networks and Adam's moments at the top. torch.save stores a tensor only once.
+        # The run folder's format has the networks and Adam's moments at the top. torch.save stores a tensor only once.
         top = {name: held[name] for name in ("q_network", "target_network")} | {"adam": held["optimizer"]["moments"]}
         return top | {"agent": held, "torch_rng": torch_rng_states(self.agent.device)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        top = {name: state[name] for name in ("q_network", "target_network")}  # version 0.1 stored only these
+        top = {name: state[name] for name in ("q_network", "target_network")}  # all that version 0.1 saved
         top["optimizer"] = {"moments": state["adam"], "groups": []}
         for name, saved in state.get("agent", top).items():
             setattr(self.agent, name, self.restored(getattr(self.agent, name, None), saved))
@@ -1252,7 +1271,7 @@ class AgentState:
             moments = [value.state[w] for group in value.param_groups for w in group["params"]]
             groups = [{key: x[key] for key in x.keys() - {"params", "capturable"}} for x in value.param_groups]
             return self.packed({"moments": moments, "groups": groups})
-        if hasattr(value, "state_dict"):
+        if hasattr(value, "load_state_dict"):
             return self.packed(value.state_dict())
         if isinstance(value, np.random.Generator):
             return self.packed(value.bit_generator.state)
@@ -1268,7 +1287,8 @@ class AgentState:
         raise TypeError(f"a {type(value).__name__} cannot be saved")
 
     def restored(self, value: Any, saved: Any) -> Any:
-        """The inverse of packed. It loads into the present value where it can, since other objects refer to that."""
+        """The inverse of packed, given the attribute's present value. Optimisers, modules, generators and tensors are
+        loaded in place, since other objects refer to them. Containers, arrays and numbers are made anew."""
         if isinstance(value, torch.optim.Optimizer):
             weights = [w for group in value.param_groups for w in group["params"]]
             for w, moments in zip(weights, saved["moments"], strict=True):
@@ -1280,30 +1300,38 @@ class AgentState:
             value.load_state_dict(self.restored(value.state_dict(), saved))
         elif isinstance(value, np.random.Generator):
             value.bit_generator.state = self.restored(None, saved)
-        elif isinstance(saved, Tensor):
-            fits = isinstance(value, Tensor) and (value.shape, value.dtype) == (saved.shape, saved.dtype)
-            # After a = b = torch.zeros(()), two values that have since parted must not go into the one tensor.
-            if not fits or self.filled.setdefault(value, saved).data_ptr() != saved.data_ptr():
-                return saved.to(self.agent.device)
+        elif self.fits(value, saved):
             value.detach().copy_(saved.detach())
-        elif isinstance(saved, dict) and "__numpy__" in saved:
+            self.filled[value] = saved
+        else:
+            return self.rebuilt(value, saved)
+        return value
+
+    def fits(self, value: Any, saved: Any) -> bool:
+        if not (isinstance(value, Tensor) and isinstance(saved, Tensor)):
+            return False
+        holds_another = self.filled.get(value, saved).data_ptr() != saved.data_ptr()  # as after a = b = torch.zeros(())
+        return (value.shape, value.dtype) == (saved.shape, saved.dtype) and not holds_another
+
+    def rebuilt(self, value: Any, saved: Any) -> Any:
+        if isinstance(saved, dict) and "__numpy__" in saved:
             return saved["__numpy__"].numpy()[()]
-        elif isinstance(saved, dict):
+        if isinstance(saved, dict):
             before = value if isinstance(value, dict) else {}
-            value = copy.copy(before)  # a Counter or a defaultdict stays one
-            value.clear()
-            value.update({key: self.restored(before.get(key), x) for key, x in saved.items()})
-        elif isinstance(saved, list | tuple):
+            after = copy.copy(before)  # a Counter or a defaultdict stays one
+            after.clear()
+            after.update({key: self.restored(before.get(key), x) for key, x in saved.items()})
+            return after
+        if isinstance(saved, list | tuple):
             present = itertools.chain(value if isinstance(value, Sequence) else [], itertools.repeat(None))
             items = map(self.restored, present, saved)
             return deque(items, value.maxlen) if isinstance(value, deque) else type(saved)(items)
-        else:
-            return saved
-        return value
+        return saved.to(self.agent.device) if isinstance(saved, Tensor) else saved
 
 
 # ---- Run folder ------------------------------------------------------------------------------------------------------
 # config.json says which run a folder holds. Only that run may resume there, as it was or made longer.
+# The run has ended if the folder has model.pt or `diverged`. Otherwise it resumes from checkpoint.pt, or from step 0.
 
 FORMAT = 1
 # The flags that may change when a run is resumed. None of them changes what is learned.
@@ -1374,16 +1402,15 @@ def stored_config(args: Args) -> dict[str, Any]:
     if stored.get("algorithm") != ALGORITHM:
         raise BadInput(f"--run-dir {folder} holds a run of {stored.get('algorithm')}.py, not {ALGORITHM}.py")
 
-    had = default_flags(stored.get("preset", args.preset)) | stored  # a flag that is newer than the run has its default
-    wanted = flags_as_json(with_preset(args))
-    length = {name: had[name] for name in LENGTH_FLAGS}
-    longer = args.total_timesteps > float(had["total_timesteps"])
-    free = FREE_FLAGS | length.keys() if longer else FREE_FLAGS
-    if changed := [name for name in wanted if name not in free and had[name] != wanted[name]]:
-        other = (f"{flag(name)} {had[name]} (not {wanted[name]})" for name in changed)
+    old = default_flags(stored.get("preset", args.preset)) | stored  # a flag that is newer than the run has its default
+    new = flags_as_json(with_preset(args))
+    longer = args.total_timesteps > float(old["total_timesteps"])
+    may_change = FREE_FLAGS.union(LENGTH_FLAGS) if longer else FREE_FLAGS
+    if changed := [name for name in new if name not in may_change and old[name] != new[name]]:
+        other = (f"{flag(name)} {old[name]} (not {new[name]})" for name in changed)
         raise BadInput(f"--run-dir {folder} holds a run with {', '.join(other)}; use its settings or another folder")
     if longer:
-        check_longer(folder, replace(args, **length), args)
+        check_longer(folder, replace(args, **{name: old[name] for name in LENGTH_FLAGS}), args)
     return stored
 
 
@@ -1460,7 +1487,7 @@ class Run:
         self.rng: Any = None
 
     def has_finished(self) -> bool:
-        """Reports a run that has ended."""
+        """Whether the folder's run is complete, in which case this prints its score. Raises if it cannot go on."""
         if not (stored := stored_config(self.args)):
             return False
         self.config["run_id"] = stored.get("run_id", self.config["run_id"])
@@ -1469,7 +1496,8 @@ class Run:
             raise RunFailed(f"the run in {self.folder} diverged at step {step}")
         if not (self.folder / "model.pt").exists():
             if not self.checkpoint.exists() and final_rows(self.folder, stored):
-                raise BadInput(f"the run in {self.folder} has finished; restore its model.pt or use another folder")
+                advice = "restore it, use another folder, or delete metrics.jsonl to start over"
+                raise BadInput(f"the run in {self.folder} reached its end, but has no model.pt; {advice}")
             return False
         if finished := stored["total_timesteps"] == self.args.total_timesteps:
             self.conclude()
@@ -1481,7 +1509,7 @@ class Run:
     ) -> Iterator[None]:
         """Lock the folder, bring these objects to where its run stopped, open the log, and catch signals."""
         self.agent_state, self.greedy, self.rng = AgentState(agent), greedy, rng
-        self.parts |= {"env": env, "replay": replay}
+        self.parts |= {"replay": replay, "env": env}
         self.config |= where_it_runs(agent)
         with safe_output(), ExitStack() as stack:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -1623,7 +1651,7 @@ class Run:
         videos = video_paths(args, self.folder, "final") if last else []
         scores = evaluate(args, self.greedy, self.step, videos, each_step)
         set_torch_rng_states(device, rng_states)
-        if last:  # only after the last checkpoint, since a longer run has no such line
+        if last:  # the means of the steps left over come after the checkpoint, so that a longer run drops them
             self.log_means()
         self.write([{SCORE: score} for score in scores], videos)
         say(f"step {self.step}: evaluation scored {np.mean(scores):.2f}")
@@ -1688,7 +1716,7 @@ def defaults_for(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_preset(args: Args) -> Args:
-    """A copy of args in which the flags left at None have the preset's values."""
+    """A copy of args in which the flags whose default is None, if left so, have the preset's values."""
     left = {name: values[args.preset] for name, values in PRESETS.items() if getattr(args, name) is None}
     if args.exploration_steps is not None or args.exploration_fraction is not None:  # either is the whole schedule
         left = {name: value for name, value in left.items() if not name.startswith("exploration_")}
@@ -1716,7 +1744,7 @@ def checked(args: Args) -> Args:
     need("loss", lambda x: x in ("mse", "huber"), "mse or huber")
     need("exp_name", lambda x: 0 < len(x.encode()) <= 150 and "/" not in x, "a short name without a slash")
     first_update = (args.learning_starts // args.train_frequency + 1) * args.train_frequency
-    if args.max_episode_steps > first_update:  # or no return might be complete by then
+    if (args.max_episode_steps or math.inf) > first_update:  # or no return might be complete by then
         need("n_step", lambda x: x <= first_update, f"at most {first_update}, the steps before the first update")
     need("buffer_size", lambda x: x >= args.n_step + 5, f"at least {args.n_step + 5}, to hold one whole return")
     # >>> checks
@@ -1733,7 +1761,8 @@ def checked(args: Args) -> Args:
 
 
 def parse_args(argv: list[str]) -> Args:
-    """tyro parses, but for the flags that choose the others' defaults, and those that typed() reads more freely."""
+    """argparse first takes the flags that choose the others' defaults, and those whose spellings tyro would refuse
+    (--total-timesteps 1e7, --track=True). With those as its defaults, tyro parses the rest and writes the help."""
     early = argparse.ArgumentParser(usage="see --help", add_help=False, allow_abbrev=False)
     for field in fields(Args):
         if field.type in (bool, bool | None):
@@ -1743,7 +1772,7 @@ def parse_args(argv: list[str]) -> Args:
             early.add_argument(flag(field.name))
     found, rest = early.parse_known_args([re.sub(r"^--(\w[\w-]*)", lambda x: flag(x[1]), word) for word in argv])
     flags = {name: value for name, value in vars(found).items() if value is not None}
-    if model := typed("eval_model", flags.pop("eval_model", None)):
+    if (model := typed("eval_model", flags.pop("eval_model", None))) is not None:
         flags["eval_model"] = Path(model)
     return tyro.cli(Args, args=rest, default=Args(**flags), description=__doc__)
 

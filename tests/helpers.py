@@ -21,6 +21,8 @@ from torch import nn
 ROOT = Path(__file__).parents[1]
 AGENTS = {path.stem: importlib.import_module(path.stem) for path in sorted(ROOT.glob("*_atari.py"))}
 every_agent = pytest.mark.parametrize("script", AGENTS.values(), ids=AGENTS)
+LEARNERS = AGENTS | {"dqn_gym": importlib.import_module("dqn_gym")}
+every_learner = pytest.mark.parametrize("script", LEARNERS.values(), ids=LEARNERS)
 both_presets = pytest.mark.parametrize("preset", ["pro", "cleanrl"])
 
 # Passes through 20 updates, 3 syncs, cut-offs, a wrap of the replay and two evaluations.
@@ -56,7 +58,7 @@ def shrink_network(script, patch=setattr):
 
     class Tiny(script.QNetwork):
         def __init__(self, num_actions):
-            with torch.device("meta"):
+            with torch.random.fork_rng(devices=[]):
                 super().__init__(num_actions)
             outputs = self.network[-1].out_features
             self.network = nn.Sequential(nn.Conv2d(4, 4, 12, 12), nn.ReLU(), nn.Flatten(), nn.Linear(196, outputs))

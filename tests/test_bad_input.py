@@ -50,6 +50,7 @@ def test_every_number_has_a_range_and_a_value_outside_it_is_refused_by_name(scri
         ({"n_step": 3, "buffer_size": 7}, ["--buffer-size", "at least 8"]),
         ({"exploration_fraction": 0.5}, ["--exploration-steps", "--exploration-fraction"]),
         ({"run_dir": __file__}, ["--run-dir", "folder"]),
+        ({"eval_model": ""}, ["--eval-model"]),
         ({"eval_model": "missing.pt"}, ["--eval-model", "missing.pt"]),
     ],
 )

@@ -97,7 +97,7 @@ def test_state_that_is_added_to_the_agent_resumes_exactly(init, update, capsys):
 
 
 def test_what_cannot_be_saved_is_named_at_the_start_and_once(capsys):
-    mine = with_state("self.tools, self.measure = [object()], F.mse_loss", "")
+    mine = with_state("self.tools, self.measure = [argparse.Namespace(state_dict=dict)], F.mse_loss", "")
     at_first_step = []
     after_call(mine.Replay, "add", 1, lambda *_: at_first_step.append(capsys.readouterr().err))
     stopped_run(mine, 50, checkpoint_frequency=10)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import every_agent, frame
+from helpers import frame
 from torch import nn
 
 import ddqn_pro_atari as ddqn_pro
@@ -13,6 +13,8 @@ import dqn_atari as dqn
 import dqn_fr_atari as fr
 import dqn_per_atari as per
 import dqn_pro_atari as pro
+
+every_dqn = pytest.mark.parametrize("script", [dqn, pro, ddqn_pro, fr, per], ids=lambda script: script.__name__)
 
 # Q[state, action]. In state 1 the networks prefer different actions, which tells the bootstraps apart.
 ONLINE = [[1.0, 2.0], [4.0, 3.0]]
@@ -101,7 +103,7 @@ def test_the_pull_covers_biases(script):
     assert agent.q_network.bias.tolist() == exactly([2, 2])
 
 
-@every_agent
+@every_dqn
 def test_each_update_starts_from_no_gradient(script):
     agent = table_agent(script, learning_rate=1e-300)
     gradients = []
@@ -154,7 +156,7 @@ class NewestPixel(Table):
         return super().forward(obs[:, 0, 0, -1].long()).float()
 
 
-@every_agent
+@every_dqn
 def test_training_learns_known_values(script, monkeypatch):
     monkeypatch.setattr(script, "Atari", Chain)
     monkeypatch.setattr(script, "make_agent", lambda args, _: script.Agent(args, NewestPixel([[0, 0], [0, 0]])))

@@ -1,7 +1,7 @@
 """Make every agent the text of dqn_atari.py around the agent's own docstring and blocks.
 
 A block runs from a line "# >>> NAME" to a line "# <<< NAME", and may hold other blocks. An agent lists those that it
-owns on one line near its top. One that dqn_atari.py lacks stays just after the block that it follows in the agent.
+owns near its top. One that dqn_atari.py lacks stays just after the block that it follows in the agent.
 
     python tools/sync.py dqn_atari.py dqn_pro_atari.py ...
 """
@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 DOCSTRING = re.compile(r'^""".*?"""\n', re.DOTALL | re.MULTILINE)
-OWN_BLOCKS = re.compile(r"^# This agent's own blocks: (.*)\n", re.MULTILINE)
+OWN_BLOCKS = re.compile(r"^# This agent's own blocks: ((?:.*,\n#)*.*)\n", re.MULTILINE)
 MARK = re.compile(r"^ *# (>>>|<<<) (.+)\n", re.MULTILINE)
 
 
@@ -35,7 +35,8 @@ def spliced(base: str, agent: str) -> str:
     docstring, declaration = DOCSTRING.search(agent), OWN_BLOCKS.search(agent)
     if not docstring or not declaration:
         raise ValueError("an agent needs a docstring, and a line '# This agent's own blocks: NAME, NAME'")
-    own, blocks, in_base = {name.strip() for name in declaration[1].split(",")}, find_blocks(agent), find_blocks(base)
+    own = {name.strip(" #\n") for name in declaration[1].split(",")}
+    blocks, in_base = find_blocks(agent), find_blocks(base)
     if missing := own - blocks.keys():
         raise ValueError(f"it owns the block '{min(missing)}', and has no such block")
 
