@@ -17,7 +17,7 @@ from helpers import (
     changed_copy,
     command,
     contents,
-    every_agent,
+    every_learner,
     frame,
     small_run,
     stopped_run,
@@ -31,14 +31,14 @@ FLAGS = dict(total_timesteps=100, eval_frequency=0)  # six updates come before t
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 
 
-@every_agent
+@every_learner
 def test_eager_and_graphed_runs_resume_and_equal_the_cpus(script, monkeypatch):
     on_cpu = small_run(script, "cpu", **FLAGS)
     seen = pretend_cuda(script, monkeypatch.setattr)
     for graphs in (False, True):
         folder = stopped_run(script, 66, f"graphs={graphs}", **FLAGS, cuda_graphs=graphs)
         assert_same_run(small_run(script, folder, **FLAGS, cuda_graphs=graphs), on_cpu)
-    assert len(seen.gathered) == 2 * 15
+    assert len(seen.gathered) == (2 * 15 if hasattr(script, "Atari") else 0)
     assert [graph.replays for graph in seen.graphs][1::2] == [6 - 3, 9 - 3]  # the update's, after its warm-up
     assert seen.graphs[2].replays > 3  # the greedy action's
 
@@ -65,7 +65,7 @@ def test_the_stand_in_refuses_a_read_during_capture(tiny, monkeypatch, read):
         small_run(mine, cuda_graphs=True)
 
 
-@every_agent
+@every_learner
 def test_between_log_lines_only_a_prioritised_replay_reads_an_update_back(tiny, script, monkeypatch):
     reads = []
     for name in ("cpu", "item", "tolist", "__float__"):
@@ -96,7 +96,7 @@ class NoFloat64(TorchDispatchMode):
         return result
 
 
-@every_agent
+@every_learner
 def test_nothing_on_the_device_is_float64_which_apples_lack(tiny, script):
     with NoFloat64():
         small_run(script, total_timesteps=56, eval_episodes=0)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import argv, assert_refused, assert_same_run, command, contents, every_agent, small_run, stopped_run
+from helpers import argv, assert_refused, assert_same_run, command, contents, every_learner, small_run, stopped_run
 from test_resume import send
 
 import dqn_pro_atari as pro
@@ -18,10 +18,12 @@ pytestmark = pytest.mark.usefixtures("tiny")
 QUICK = dict(total_timesteps=60, eval_episodes=0)
 
 
-@every_agent
+@every_learner
 def test_a_whole_number_in_any_spelling_is_that_number(script):
-    args = script.parse_args("--total-timesteps 1e7 --buffer_size=1_000 --batch-size 8.0 --mode 1E0".split())
-    assert json.dumps([args.total_timesteps, args.buffer_size, args.batch_size, args.mode]) == "[10000000, 1000, 8, 1]"
+    args = script.parse_args("--total-timesteps 1e7 --buffer_size=1_000 --batch-size 8.0 --n-step 1E0".split())
+    assert (
+        json.dumps([args.total_timesteps, args.buffer_size, args.batch_size, args.n_step]) == "[10000000, 1000, 8, 1]"
+    )
     assert script.parse_args(["--seed", str(2**70 + 1)]).seed == 2**70 + 1
     args = script.Args(buffer_size=1e3, seed=np.int64(3))
     args.batch_size = 4.0
@@ -85,7 +87,7 @@ def latin_1(_):
     sys.stdout.reconfigure(encoding="latin-1")
 
 
-@every_agent
+@every_learner
 def test_help_in_a_narrow_encoding(script):
     result = command(script, ["--help"], latin_1)
     assert result.status == 0 and "--total-timesteps" in result.out

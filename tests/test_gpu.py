@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import assert_same_run, every_agent, logged, small_run, weights
+from helpers import assert_same_run, changed_copy, every_learner, logged, small_run, stopped_run, weights
 from test_resume import go_on, stop
 
 import dqn_pro_atari as pro
@@ -10,12 +10,12 @@ import dqn_pro_atari as pro
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
 
-@every_agent
+@every_learner
 def test_graphs_equal_eager(script):
     assert_same_run(small_run(script, "graphs", cuda=True, cuda_graphs=True), small_run(script, "eager", cuda=True))
 
 
-@every_agent
+@every_learner
 @pytest.mark.parametrize("graphs", [False, True])
 def test_resume_is_exact(script, graphs):
     flags = dict(cuda=True, cuda_graphs=graphs)
@@ -23,6 +23,14 @@ def test_resume_is_exact(script, graphs):
     assert "cuda" in go_on(script, **flags).out
     assert go_on(script, run_dir="unbroken", **flags).status == 0
     assert_same_run("run", "unbroken")
+
+
+def test_draws_from_the_gpus_generator_resume():
+    mine = changed_copy(pro, {"loss.backward()": "(loss * torch.rand((), device=self.device)).backward()"})
+    for graphs in (False, True):
+        flags = dict(device="cuda:0", cuda_graphs=graphs)
+        stopped_run(mine, 70, f"run{graphs}", **flags)
+        assert_same_run(small_run(mine, f"run{graphs}", **flags), small_run(mine, f"unbroken{graphs}", **flags))
 
 
 @pytest.mark.parametrize("starts_on_gpu", [True, False])

@@ -16,7 +16,7 @@ from helpers import (
     assert_same_run,
     command,
     contents,
-    every_agent,
+    every_learner,
     logged,
     rows,
     small_run,
@@ -71,7 +71,7 @@ def test_so_does_one_that_the_release_stopped(long_run, monkeypatch):
     assert torch.equal(weights(small_run(pro)), weights(long_run))
 
 
-@every_agent
+@every_learner
 def test_every_agent_can_be_made_longer_twice(script):
     flags = dict(eval_episodes=0, keep_checkpoint=True) | ({"start_beta": 1} if script is per else {})
     for steps in (50, 70, 90):

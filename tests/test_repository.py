@@ -27,7 +27,8 @@ def test_a_script_declares_all_that_it_imports_and_has_a_command(path):
 
     metadata = re.search(r"# /// script\n(.*?)# ///\n", code, re.DOTALL)[1]
     declared = tomllib.loads(re.sub(r"^# ?", "", metadata, flags=re.MULTILINE))["dependencies"]
-    assert set(declared) <= set(PROJECT["project"]["dependencies"])
+    required = PROJECT["project"]["dependencies"]
+    assert set(declared) <= {*required, *(x.replace("[atari]", "") for x in required)}
     distributions = packages_distributions()
     for module in imported:
         assert {name.replace("_", "-") for name in distributions[module]} & {Requirement(x).name for x in declared}

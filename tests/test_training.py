@@ -18,12 +18,12 @@ from helpers import (
     argv,
     assert_same_run,
     command,
-    every_agent,
     logged,
     rows,
     small_run,
     weights,
 )
+from test_updates import every_dqn
 
 import ddqn_pro_atari as ddqn_pro
 import dqn_atari as dqn
@@ -155,7 +155,7 @@ def test_epsilon(flags, expected):
     assert {step: dqn.epsilon_at(args, step) for step in expected} == pytest.approx(expected)
 
 
-@every_agent
+@every_dqn
 def test_the_presets_are_the_papers_and_a_given_flag_beats_them(script):
     both = dict(learning_rate=1e-4, adam_eps=1e-8, gamma=0.99, train_frequency=4, max_episode_steps=27_000, tau=1)
     both |= dict(loss="mse", start_e=1, end_e=0.01, env_id="Breakout", checkpoint_frequency=250_000, cuda_graphs=False)
