@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 AGENTS ?= $(filter-out dqn_atari.py,$(wildcard *_atari.py *_gym.py))
 PYTEST = "$(BIN)/python" -m pytest
 
-.PHONY: setup test test-games test-gpu test-slurm bench lint sync
+.PHONY: setup test test-games test-gpu test-slurm bench gpu-check lint sync
 
 setup: $(VENV)/.installed
 
@@ -32,6 +32,10 @@ test-slurm: setup
 
 bench: setup
 	"$(BIN)/python" tools/speed.py $(BENCH)
+
+# All that a GPU can tell us, cut to fit a short loan of one.
+gpu-check: test-gpu
+	"$(BIN)/python" tools/speed.py --parts peer step parallel --rounds 1
 
 lint: setup
 	"$(BIN)/ruff" check .

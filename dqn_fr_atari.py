@@ -1197,7 +1197,7 @@ class AgentState:
 
     def packed(self, value: Any) -> Any:
         if isinstance(value, torch.optim.Optimizer):
-            moments = [value.state[w] for group in value.param_groups for w in group["params"]]
+            moments = [value.state.get(w, {}) for group in value.param_groups for w in group["params"]]
             groups = [{key: x[key] for key in x.keys() - {"params", "capturable"}} for x in value.param_groups]
             return self.packed({"moments": moments, "groups": groups})
         if hasattr(value, "load_state_dict"):
@@ -1222,7 +1222,8 @@ class AgentState:
             weights = [w for group in value.param_groups for w in group["params"]]
             for w, moments in zip(weights, saved["moments"], strict=True):
                 # Fused Adam is silently wrong unless its moments are laid out like the weights.
-                value.state[w] = {key: self.restored(torch.empty_like(w), x) for key, x in moments.items()}
+                for key, x in moments.items():
+                    value.state[w][key] = self.restored(torch.empty_like(w), x)
             for group, settings in zip(value.param_groups, saved["groups"], strict=False):
                 group |= {key: self.restored(group.get(key), x) for key, x in settings.items()}
         elif hasattr(value, "load_state_dict"):

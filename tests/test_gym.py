@@ -42,7 +42,7 @@ def test_each_methods_update_by_hand(flags, gradient, pull):
 
 def test_the_reductions():
     def trained(**flags):
-        return weights(small_run(dqn_gym, str(flags), learning_rate=0.01, **flags))
+        return weights(small_run(dqn_gym, str(flags), learning_rate=0.01, train_frequency=1, **flags))
 
     dqn = trained()
     assert torch.equal(trained(c=math.inf, kappa=0), dqn)

@@ -1,4 +1,4 @@
-"""Our agents beside Stable-Baselines3's DQN on Breakout: speed, memory, and where the time goes.
+"""Our agents beside their peers and our last release: speed, memory, and where the time goes.
 
 Every run is a new process, the rivals take turns, and start-up is left out. Use a quiet machine.
 
@@ -6,11 +6,13 @@ Every run is a new process, the rivals take turns, and start-up is left out. Use
 """
 
 import importlib
+import itertools
 import json
 import multiprocessing
 import os
 import resource
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -18,44 +20,60 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass
-from io import StringIO
+from dataclasses import dataclass, replace
+from functools import partial
+from io import StringIO, TextIOWrapper
 from pathlib import Path
 from statistics import harmonic_mean, median
-from typing import Any, Literal
+from typing import Any, Literal, cast, get_args
 
+import gymnasium as gym
 import numpy as np
 import torch
+import turns
 import tyro
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack
+from torch.utils.flop_counter import FlopCounterMode
 
 ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT))
+sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 BASE, PEER = "dqn_atari", "Stable-Baselines3"
 AGENTS = {name: importlib.import_module(name) for name in [BASE, *sorted(x.stem for x in ROOT.glob("*_atari.py"))]}
+GYM = importlib.import_module("dqn_gym")
 SMALL_REPLAY, EPSILON, LEARNING_STARTS = 20_000, 0.01, 800
 WARM_UP = 1000  # steps, up to an agent's first log line
 GRAPHS = [False, True] if torch.cuda.is_available() else [False]
+Part = Literal["peer", "step", "replay", "parallel", "host", "release", "small"]
 
 
 @dataclass
 class Args:
-    parts: tuple[Literal["peer", "step", "replay", "parallel"], ...] = ("peer", "step", "replay", "parallel")
-    """peer: whole runs; step: the parts of a step; replay: a full replay and its checkpoint; parallel: a run a core"""
+    parts: tuple[Part, ...] = get_args(Part)
+    """peer: whole runs; step: the parts of a step; replay: a full replay and its checkpoint; parallel: a run a core;
+    host: the CPU's share of a GPU run; release: training and evaluation beside the release; small: dqn_gym.py"""
     rounds: int = 5
     """turns for each rival"""
     steps: int = 2000
     """steps that are timed in a turn"""
     full_replay: int = 1_000_000
     """frames in the full replay"""
+    sbx: Path | None = None
+    """the Python of an environment that has SBX, to time its DQN too"""
+    tianshou: Path | None = None
+    """the Python of an environment that has Tianshou, to time its DQN too"""
 
 
 def settings(name: str, steps: int, **flags: Any) -> Any:
     common = {"preset": "cleanrl", "start_e": EPSILON, "end_e": EPSILON, "buffer_size": SMALL_REPLAY}
     common |= {"learning_starts": LEARNING_STARTS, "total_timesteps": WARM_UP + steps, "eval_episodes": 0}
     return AGENTS[name].checked(AGENTS[name].Args(**common | flags))
+
+
+def mode(graphs: bool) -> str:
+    return ", graphs" * graphs
 
 
 def peak_memory() -> int:
@@ -69,7 +87,7 @@ def clock() -> float:
 
 
 def silently(function: Callable[..., Any], *arguments: Any) -> Any:
-    torch.set_flush_denormal(function is not run_peer)  # as the agents' main does
+    torch.set_flush_denormal(True)  # as the agents' main does, and for the peer too
     with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
         return function(*arguments)
 
@@ -89,9 +107,13 @@ def table(*rows: Sequence[str]) -> None:
 
 
 def run_ours(name: str, steps: int, graphs: bool = GRAPHS[-1], size: int = SMALL_REPLAY) -> tuple[float, int]:
+    return time_train(AGENTS[name], settings(name, steps, cuda_graphs=graphs, buffer_size=size))
+
+
+def time_train(script: Any, flags: Any) -> tuple[float, int]:
     """The steps a second and the peak memory of the real train(), from its own log."""
     with tempfile.TemporaryDirectory() as folder:
-        AGENTS[name].train(settings(name, steps, run_dir=folder, cuda_graphs=graphs, buffer_size=size))
+        script.train(replace(flags, run_dir=folder))
         rows = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
     ends, speeds = zip(*((row["global_step"], row["charts/SPS"]) for row in rows if "charts/SPS" in row), strict=True)
     return harmonic_mean(speeds[1:], np.diff(ends).tolist()), peak_memory()
@@ -99,17 +121,23 @@ def run_ours(name: str, steps: int, graphs: bool = GRAPHS[-1], size: int = SMALL
 
 def run_peer(steps: int) -> tuple[float, int]:
     ours = settings(BASE, steps)
+    return time_peer("CnnPolicy", VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", seed=ours.seed), 4), ours)
+
+
+def time_peer(policy: str, env: Any, ours: Any, **network: Any) -> tuple[float, int]:
+    steps = ours.total_timesteps - WARM_UP
     model = DQN(
-        "CnnPolicy",
-        VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", seed=ours.seed), 4),
+        policy,
+        env,
         learning_rate=ours.learning_rate,
         buffer_size=ours.buffer_size,
         learning_starts=ours.learning_starts,
         batch_size=ours.batch_size,
         train_freq=ours.train_frequency,
         target_update_interval=ours.target_network_frequency,
-        exploration_initial_eps=EPSILON,
-        exploration_final_eps=EPSILON,
+        exploration_initial_eps=ours.end_e,
+        exploration_final_eps=ours.end_e,
+        policy_kwargs=network,
         seed=ours.seed,
     ).learn(WARM_UP)
     began = clock()
@@ -117,15 +145,30 @@ def run_peer(steps: int) -> tuple[float, int]:
     return steps / (clock() - began), peak_memory()
 
 
+def run_other_peer(python: Path, name: str, steps: int) -> tuple[float, int]:
+    ours = {key: value for key, value in vars(settings(BASE, steps)).items() if isinstance(value, int | float)}
+    words = [str(python), str(ROOT / "tools/peers.py"), name, json.dumps(ours | {"warm_up": WARM_UP})]
+    speed, peak = subprocess.check_output(words, text=True).splitlines()[-1].split()
+    return float(speed), int(peak)
+
+
 def peer(args: Args) -> None:
-    rivals: dict[str, tuple[Any, ...]] = {PEER: (run_peer, args.steps)}
-    rivals |= {name + ", graphs" * graphs: (run_ours, name, args.steps, graphs) for name in AGENTS for graphs in GRAPHS}
-    turns = np.array([[apart(*call)[0] for call in rivals.values()] for _ in range(args.rounds)])
-    speeds, memory = turns.T  # [rival, round]
+    peers: dict[str, tuple[Any, ...]] = {PEER: (run_peer, args.steps)}
+    others = {"SBX": args.sbx, "Tianshou": args.tianshou}
+    peers |= {name: (run_other_peer, python, name, args.steps) for name, python in others.items() if python}
+    ours = {name + mode(graphs): (run_ours, name, args.steps, graphs) for name in AGENTS for graphs in GRAPHS}
+    race("Breakout", peers, ours, args.rounds)
+
+
+def race(title: str, peers: dict[str, Any], ours: dict[str, Any], rounds: int) -> None:
+    rivals = peers | ours
+    results = np.array([[apart(*call)[0] for call in rivals.values()] for _ in range(rounds)])
+    speeds, memory = results.T  # [rival, round]
+    fastest = np.median(speeds[: len(peers)], 1).argmax()
     table(
-        ["agent", "steps a second", f"times {PEER}", "peak memory, GB"],
+        [title, "steps a second", f"times {list(peers)[fastest]}", "peak memory, GB"],
         *(
-            [name, spread(speed), spread(speed / speeds[0], 2), f"{max(peak) / 1e9:.2f}"]
+            [name, spread(speed), spread(speed / speeds[fastest], 2), f"{max(peak) / 1e9:.2f}"]
             for name, speed, peak in zip(rivals, speeds, memory, strict=True)
         ),
     )
@@ -138,7 +181,7 @@ def stopwatch(seconds: dict[str, float], part: str) -> Iterator[None]:
     seconds[part] += clock() - began
 
 
-def time_parts(steps: int) -> dict[str, float]:
+def time_parts(steps: int, graphs: bool = GRAPHS[-1]) -> dict[str, float]:
     """Seconds a step in each part of the real train(). On a GPU the stopwatches also keep parts from overlapping."""
     dqn, seconds = AGENTS[BASE], defaultdict[str, float](float)
 
@@ -159,7 +202,7 @@ def time_parts(steps: int) -> dict[str, float]:
     dqn.Run.log, call = after_warm_up, dqn.OnDevice.__call__
     timed_call = stopwatch(seconds, "update")(call)
     dqn.OnDevice.__call__ = lambda self, data: (timed_call if isinstance(data, dqn.Batch) else call)(self, data)
-    speed, _ = run_ours(BASE, steps)
+    speed, _ = run_ours(BASE, steps, graphs)
     seconds["wrappers"] = seconds.pop("environment") - seconds["emulator"]
     return {part: x / steps for part, x in seconds.items()} | {"the rest": 1 / speed - sum(seconds.values()) / steps}
 
@@ -176,11 +219,11 @@ def random_play(script: Any, args: Any, replay: Any, steps: int) -> None:
             replay.start_episode(env.obs)
 
 
-def time_updates(turns: int) -> dict[str, np.ndarray]:
+def time_updates(turns: int, graphs: bool = GRAPHS[-1]) -> dict[str, np.ndarray]:
     """Seconds for each agent's update, one update a turn so that they all meet the same noise."""
     rivals, seconds = {}, {name: np.zeros(turns + 10) for name in AGENTS}
     for name, script in AGENTS.items():
-        args = settings(name, 0, cuda_graphs=GRAPHS[-1])
+        args = settings(name, 0, cuda_graphs=graphs)
         replay, agent = script.Replay(args, np.random.default_rng(0)), script.make_agent(args, 4)
         random_play(script, args, replay, 200)
         rivals[name] = script.OnDevice(agent, agent.update), replay
@@ -193,11 +236,36 @@ def time_updates(turns: int) -> dict[str, np.ndarray]:
     return {name: x[10:] for name, x in seconds.items()}
 
 
+def share_of_matrix_rate(turns: int, graphs: bool) -> tuple[float, float]:
+    """An update's operations a second, and those of a large matrix product, timed in turns."""
+    script, args = AGENTS[BASE], settings(BASE, 0, cuda_graphs=graphs)
+    replay, agent = script.Replay(args, np.random.default_rng(0)), script.make_agent(args, 4)
+    random_play(script, args, replay, 50)
+    side = 8192 if torch.cuda.is_available() else 1024
+    matrix, batch = torch.rand(side, side, device=agent.device), replay.sample(args.batch_size)
+    calls = [partial(script.OnDevice(agent, agent.update), batch), partial(torch.mm, matrix, matrix)]
+    with FlopCounterMode(display=False) as counter:
+        calls[0]()
+    seconds = np.zeros((turns + 5, 2))
+    for turn, (i, call) in itertools.product(range(len(seconds)), enumerate(calls)):
+        began = clock()
+        call()
+        seconds[turn, i] = clock() - began
+    update, product = np.median(seconds[5:], 0)
+    return counter.get_total_flops() / update, 2 * side**3 / product
+
+
 def step(args: Args) -> None:
-    (parts,), (updates,) = apart(time_parts, args.steps), apart(time_updates, args.rounds * args.steps // 40 + 1)
+    for graphs in GRAPHS:
+        step_in_mode(args, graphs)
+
+
+def step_in_mode(args: Args, graphs: bool) -> None:
+    count = args.rounds * args.steps // 40 + 1
+    (parts,), (updates,) = apart(time_parts, args.steps, graphs), apart(time_updates, count, graphs)
     whole, emulator = sum(parts.values()), parts["emulator"]
     table(
-        ["part of DQN's step", "ms", "share"],
+        ["part of DQN's step" + mode(graphs), "ms", "share"],
         *([part, f"{x * 1e3:.3f}", f"{x / whole:.1%}"] for part, x in sorted(parts.items(), key=lambda x: -x[1])),
     )
     wrapped = emulator + parts["wrappers"]
@@ -206,12 +274,14 @@ def step(args: Args) -> None:
         ["agent", "one update, ms", "times DQN's, median"],
         *([name, spread((x * 1e3).tolist(), 2), f"{median(x / updates[BASE]):.3f}"] for name, x in updates.items()),
     )
+    ((ours, best),) = apart(share_of_matrix_rate, count // 5 + 1, graphs)
+    print(f"DQN's update makes {ours / 1e9:.0f} GFLOP/s: {ours / best:.0%} of a matrix product's {best / 1e9:.0f}.\n")
 
 
-def time_full_replay(name: str, args: Args, folder: str) -> dict[str, Any]:
+def time_full_replay(name: str, args: Args, folder: str, graphs: bool = GRAPHS[-1]) -> dict[str, Any]:
     """Runs in turns on a full and on a new replay, and then one on the full replay that SIGTERM stops."""
     script, flags = AGENTS[name], settings(name, 1, buffer_size=args.full_replay, run_dir=folder)
-    kind = "PrioritisedReplay" if name == "dqn_per_atari" else "Replay"
+    kind = "PrioritisedReplay" if hasattr(script, "PrioritisedReplay") else "Replay"
     new_replay = getattr(script, kind)
     played = script.Replay(settings(name, 0), np.random.default_rng(0))
     random_play(script, flags, played, min(args.full_replay, SMALL_REPLAY))
@@ -224,7 +294,7 @@ def time_full_replay(name: str, args: Args, folder: str) -> dict[str, Any]:
     speeds = []
     for make in args.rounds * [new_replay, lambda *_: full]:
         setattr(script, kind, make)
-        speeds.append(run_ours(name, args.steps, size=args.full_replay)[0])
+        speeds.append(run_ours(name, args.steps, graphs, args.full_replay)[0])
 
     signalled = 0.0
 
@@ -252,29 +322,103 @@ def replay(args: Args) -> None:
         [f"a replay of {args.full_replay:,}", "steps a second", "times a nearly empty one's", "checkpoint, MB"]
         + ["SIGTERM to stopped, s", "resuming, s", "peak memory, GB", "of which for a stored step, bytes"]
     ]
-    for name in (BASE, "dqn_per_atari"):
+    for name, graphs in itertools.product((BASE, "dqn_per_atari", "rainbow_pro_atari"), GRAPHS):
         with tempfile.TemporaryDirectory() as folder:
-            (found,) = apart(time_full_replay, name, args, folder)
+            (found,) = apart(time_full_replay, name, args, folder, graphs)
             size = Path(folder, "checkpoint.pt").stat().st_size
             ((resume, resume_peak),) = apart(time_resume, name, args, folder)
         (empty, full), peak = found["speeds"].T, max(found["peak"], resume_peak)
         columns.append(
-            [name, spread(full), spread(full / empty, 2), f"{size / 1e6:.0f}", f"{found['stop']:.1f}", f"{resume:.1f}"]
-            + [f"{peak / 1e9:.2f}", f"{(peak - found['before']) / args.full_replay:.0f}"]
+            [name + mode(graphs), spread(full), spread(full / empty, 2), f"{size / 1e6:.0f}", f"{found['stop']:.1f}"]
+            + [f"{resume:.1f}", f"{peak / 1e9:.2f}", f"{(peak - found['before']) / args.full_replay:.0f}"]
         )
     table(*zip(*columns, strict=True))
 
 
-def run_on_one_thread(steps: int) -> float:
+def run_on_one_thread(steps: int, graphs: bool = GRAPHS[-1], barrier: Any = None) -> float:
+    def wait_for_the_others(run: Any, log: Any = AGENTS[BASE].Run.log) -> None:
+        log(run)
+        if barrier and run.step == WARM_UP - 1:  # within the warm-up, which is not timed
+            barrier.wait(600)
+
+    AGENTS[BASE].Run.log = wait_for_the_others
     torch.set_num_threads(1)
-    return run_ours(BASE, steps)[0]
+    return run_ours(BASE, steps, graphs)[0]
 
 
 def parallel(args: Args) -> None:
     cores = len(os.sched_getaffinity(0))
-    steps = args.steps * (5 if torch.cuda.is_available() else 1)  # long beside the scatter of their starts
-    speeds = apart(run_on_one_thread, steps, copies=cores)
-    print(f"{cores} runs at once, a thread each: {sum(speeds):.0f} steps a second in all, {spread(speeds)} each.\n")
+    with multiprocessing.get_context("spawn").Manager() as manager:
+        for graphs in GRAPHS:
+            speeds = apart(run_on_one_thread, args.steps, graphs, manager.Barrier(cores), copies=cores)
+            print(f"{cores} runs at once{mode(graphs)}: {sum(speeds):.0f} steps a second, {spread(speeds)} each.\n")
+
+
+def beside_the_release(timer: Callable[..., Any], game: str, steps: int, threads: int = 1) -> Any:
+    torch.set_num_threads(threads)
+    return timer({"release": importlib.import_module("release").released(BASE), "today": AGENTS[BASE]}, game, steps)
+
+
+def host(args: Args) -> None:
+    rows = []
+    for game in ("Breakout", "Seaquest", "MsPacman"):
+        ((seconds, traffic),) = apart(beside_the_release, turns.time_host, game, 2 * args.steps)
+        ratios = [f"{seconds[name] / seconds['emulator']:.2f}" for name in ("today", "release")]
+        rows.append([game, f"{seconds['emulator'] * 1e3:.2f}", *ratios])
+    table(["game", "the emulator's step, ms", "the host's, times that", "the release's host"], *rows)
+    table(
+        ["an update of 64", "sent to the GPU, MB", "copied once more to pin it, MB"],
+        *([name, f"{x['sent'] / 1e6:.3f}", f"{x['copied'] / 1e6:.3f}"] for name, x in traffic.items()),
+    )
+
+
+def release(args: Args) -> None:
+    rows = []
+    for threads, (what, timer, game, steps) in itertools.product(
+        sorted({1, torch.get_num_threads()}),
+        [
+            ("training", turns.time_training, "Breakout", args.steps // 2 + 1),
+            ("a stalled evaluation", turns.time_evaluation, "Breakout", 2 * args.steps),
+            ("a stalled evaluation", turns.time_evaluation, "Tennis", 2 * args.steps),
+        ],
+    ):
+        (seconds,) = apart(beside_the_release, timer, game, steps, threads)
+        ratios = [f"{seconds[x] / seconds['today']:.2f}" if x in seconds else "" for x in ("release", "emulator")]
+        rows.append([f"{what} of {game}", str(threads), f"{1 / seconds['today']:.0f}", *ratios])
+    table(["on the CPU", "threads", "steps a second", "times the release's", "times the bare emulator's"], *rows)
+
+
+def small_settings(env_id: str, steps: int, graphs: bool = False) -> Any:
+    flags = GYM.Args(env_id=env_id, learning_starts=LEARNING_STARTS, total_timesteps=WARM_UP + steps, eval_episodes=0)
+    return GYM.checked(replace(flags, start_e=flags.end_e, cuda_graphs=graphs))
+
+
+def run_small(env_id: str, steps: int, graphs: bool) -> tuple[float, int]:
+    return time_train(GYM, small_settings(env_id, steps, graphs))
+
+
+class OneConvolution(BaseFeaturesExtractor):
+    """The first layer of dqn_gym.py's network for MinAtar, for the peer."""
+
+    def __init__(self, space: gym.spaces.Box) -> None:
+        super().__init__(space, 16 * 8 * 8)
+        self.layer = torch.nn.Conv2d(space.shape[2], 16, 3)
+
+    def forward(self, obs: torch.Tensor) -> torch.Tensor:
+        return self.layer(obs.permute(0, 3, 1, 2)).relu().flatten(1)
+
+
+def run_small_peer(env_id: str, steps: int) -> tuple[float, int]:
+    ours = small_settings(env_id, steps)
+    if ours.preset == "minatar":
+        return time_peer("MlpPolicy", gym.make(env_id), ours, features_extractor_class=OneConvolution, net_arch=[128])
+    return time_peer("MlpPolicy", gym.make(env_id), ours, net_arch=[120, 84])
+
+
+def small(args: Args) -> None:
+    for env_id, steps in (("CartPole-v1", 5 * args.steps), ("MinAtar/Breakout-v0", 2 * args.steps)):
+        ours = {"dqn_gym" + mode(graphs): (run_small, env_id, steps, graphs) for graphs in GRAPHS}
+        race(env_id, {PEER: (run_small_peer, env_id, steps)}, ours, args.rounds)
 
 
 def main(args: Args) -> None:
@@ -284,8 +428,9 @@ def main(args: Args) -> None:
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
     print(f"{device}, {torch.get_num_threads()} threads, torch {torch.__version__}. Medians (ranges).\n", flush=True)
     for part in args.parts:
-        {"peer": peer, "step": step, "replay": replay, "parallel": parallel}[part](args)
+        globals()[part](args)
 
 
 if __name__ == "__main__":
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="replace")
     main(tyro.cli(Args, description=__doc__))
