@@ -9,27 +9,16 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pandas as pd
-from helpers import AGENTS
+from helpers import LEARNERS
 
 import plot_results as plot
 
-GYM = {"format": 1, "preset": "classic", "gamma": 0.99, "end_e": 0.05, "target_network_frequency": 500, "n_step": 1}
-GYM |= {"total_timesteps": 1000, "eval_episodes": 2, "c": "inf", "bootstrap": "target", "kappa": 0.0, "double": False}
-RAINBOW = {"preset": "rainbow", "c": 0.05, "n_step": 3, "prioritised": True, "terminal_on_life_loss": True}
 
-
-def fake_config(algorithm, scripts):
-    if algorithm == "dqn_gym":
-        return GYM
-    rainbow = algorithm == "rainbow_pro_atari"
-    script = scripts["dqn_atari" if rainbow or algorithm not in scripts else algorithm]
-    config = script.make_config(script.Args(total_timesteps=1000, eval_episodes=2))
-    return config | RAINBOW | {"defaults": config | RAINBOW} if rainbow else config
-
-
-def fake_run(algorithm="dqn_atari", game="Freeway", seed=0, scores=(1.0,), end="model.pt", scripts=AGENTS, **flags):
+def fake_run(algorithm="dqn_atari", game="Freeway", seed=0, scores=(1.0,), end="model.pt", scripts=LEARNERS, **flags):
     """A run folder with an evaluation of two games for each of these human-normalised scores, over 1,000 steps."""
-    config = fake_config(algorithm, scripts) | {"algorithm": algorithm, "env_id": game, "seed": seed} | flags
+    script = scripts.get(algorithm, scripts["dqn_atari"])
+    config = script.make_config(script.checked(script.Args(total_timesteps=1000, eval_episodes=2)))
+    config |= {"algorithm": algorithm, "env_id": game, "seed": seed} | flags
     folder = Path("runs", secrets.token_hex(6))
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(config))

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import every_agent
+from helpers import every_learner
 from pytest import approx
 from reports import append, curves, drawn, fake_run, fake_seeds, figures, legend, read, report, table
 
@@ -169,12 +169,12 @@ def test_agents_are_named_by_their_settings_and_have_a_baseline(algorithm, flags
         assert method == f"{name} γ=0.99" and over.endswith(" γ=0.99")
 
 
-@every_agent
+@every_learner
 def test_the_report_knows_each_agents_flags(script):
     assert script.ALGORITHM in plot.SCRIPTS
     assert script.FREE_FLAGS <= plot.NOT_SETTINGS and set(script.PROTOCOL) <= set(plot.PROTOCOL)
-    for preset, values in plot.USUAL_BY_PRESET.items():
-        assert {flag: script.PRESETS[flag][preset] for flag in values} == values
+    for flag in script.PRESETS.keys() & plot.USUAL_BY_PRESET["pro"].keys():
+        assert script.PRESETS[flag] == {preset: values[flag] for preset, values in plot.USUAL_BY_PRESET.items()}
 
 
 def test_every_combination_of_flags_is_an_agent():
