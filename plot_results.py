@@ -557,7 +557,7 @@ def read_pair(runs_path: Path, curves_path: Path, last_evals: int, note: Note) -
     with csv_rows(curves_path, CURVE_COLUMNS) as rows:
         for row in rows:
             curves[row["run"]][row["metric"]].append((number(row, "step", whole=True), number(row, "value")))
-    records, unused = [], set(curves)
+    records, altered, unused = [], [], set(curves)
     with csv_rows(runs_path, RUN_COLUMNS) as rows:
         for row in rows:
             run, own = record_from_row(row, last_evals), curves[row["run"]]
@@ -568,11 +568,13 @@ def read_pair(runs_path: Path, curves_path: Path, last_evals: int, note: Note) -
             for column, metric in (("curve", RETURNS[run["kind"]]), ("norms", NORMS)):
                 add_curve(run, column, *points(run, metric_column(metric)))
             if fingerprint(run) != row["run"]:
-                note(f"{runs_path}: the game, seed or settings of run {row['run']} have changed since it was written")
+                altered.append(row["run"])
             if run["state"] != "diverged" and math.isnan(run["score"]):
                 note(f"{run['folder']}: {run['state']} at step {run['span']}, and has no final score")
             records.append(run)
             unused.discard(row["run"])
+    if altered:
+        note(f"{runs_path}: the game, seed or settings of {len(altered)} runs have changed, the first {altered[0]}")
     if unused:
         note(f"{curves_path}: {len(unused)} of its runs are not in {runs_path.name}, and are left out")
     return records
@@ -1007,12 +1009,16 @@ def latex(scores: pd.DataFrame) -> str:
     def escape(text: str) -> str:  # in braces, or the line before would take a leading [ or * as its own
         return "{" + "".join(TEX.get(character, character) for character in text) + "}"
 
-    head, *rows = (" & ".join(row) + r" \\" for row in laid_out(scores, cell, escape))
+    grid = np.array(laid_out(scores, cell, escape), object)
+    if scores.method.nunique() > max(4, scores.game.nunique()):  # too many methods to fit across a page
+        grid = grid.T
+        grid[0, 0] = "method"
+    head, *rows = (" & ".join(row) + r" \\" for row in grid)
     key = r"Mean $\pm$ s.d.\ over " + (f"$n = {scores.runs.iloc[0]}$ seeds." if same_count else "($n$) seeds.")
     key += r" $^\dagger$Some runs diverged." if scores.diverged.any() else ""
-    methods = scores.method.nunique()
-    lines = [rf"\begin{{tabular}}{{l{'r' * methods}}}", r"\toprule", head, r"\midrule", *rows, r"\bottomrule"]
-    return "\n".join([*lines, rf"\multicolumn{{{methods + 1}}}{{l}}{{\footnotesize {key}}}", r"\end{tabular}", ""])
+    columns = grid.shape[1]
+    lines = [rf"\begin{{tabular}}{{l{'r' * (columns - 1)}}}", r"\toprule", head, r"\midrule", *rows, r"\bottomrule"]
+    return "\n".join([*lines, rf"\multicolumn{{{columns}}}{{l}}{{\footnotesize {key}}}", r"\end{tabular}", ""])
 
 
 # ======================================================================================================================

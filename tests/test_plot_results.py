@@ -188,6 +188,14 @@ def test_names_stay_text_and_figures_are_written_with_truetype_fonts():
     assert r"=1+1\|\$\\x\$" in Path("figures/scores.md").read_text()
 
 
+def test_many_methods_are_the_rows_of_the_latex_table():
+    for c in range(1, 6):
+        fake_run("dqn_pro_atari", scores=[c], c=c)
+    lines = plot.latex(plot.scores_table(read()[0])).splitlines()
+    assert lines[0] == r"\begin{tabular}{lr}"
+    assert lines[2:5] == [r"method & {Freeway} \\", r"\midrule", r"{DQNPro c=1} & $29.6$ \\"]
+
+
 def test_score_against_c_ends_at_dqn():
     for c, score in ((0.1, 2), (1.0, 3), ("inf", 1)):
         fake_run("dqn_pro_atari", scores=[score], c=c)
