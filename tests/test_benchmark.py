@@ -209,6 +209,15 @@ def test_a_larger_total_makes_the_finished_runs_longer():
     assert_refused(benchmark(*words), "another total_timesteps")
 
 
+def test_an_agents_finished_run_becomes_the_longer_one():
+    folder = small_run(pro, "runs/sweep/dqn_pro/Breakout__0", seed=0, total_timesteps=70, keep_checkpoint=True)
+    words = ["--algos", "dqn_pro", "--", *argv()]
+    Path("list").write_text(plan(*words).stdout)
+    assert benchmark("--task", "list", "1", SLURM_ARRAY_JOB_ID="1", SLURM_ARRAY_TASK_ID="0").returncode == 0
+    assert_same_run(folder, small_run(pro, seed=0))
+    assert (folder / "earlier/70/model.pt").exists() and "1 finished" in plan("--status", *words).stdout
+
+
 def test_a_run_that_could_not_be_made_longer_has_failed_though_it_has_a_model():
     benchmark("--algos", stand_in())
     Path("stand_in.py").write_text(Path("stand_in.py").read_text().replace("os.chdir(", "sys.exit("))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import release
-from helpers import argv, assert_same_run, small_run
+from helpers import argv, assert_same_run, small_run, stopped_run
 from launcher import (
     ENVIRONMENT,
     HOSTILE,
@@ -156,7 +156,7 @@ def test_a_requeued_run_ends_as_the_unbroken_one(option):
     wait_until(lambda: not tasks(), 400)
     for seed in (1, 2):
         folder = Path(HOSTILE, "my agent", f"Breakout__{seed}")
-        assert " from step 60" in (folder / "log").read_text()
+        assert "resuming from step 60" in (folder / "log").read_text()
         assert_same_run(folder, small_run(pro, f"alone{seed}", seed=seed))
     assert not files("pwned")
 
@@ -207,6 +207,18 @@ def test_a_cancelled_run_has_a_checkpoint_and_stays_cancelled():
     slurm("scancel --me")
     wait_until(lambda: not tasks())
     assert files("checkpoint.pt") and "1 stopped" in benchmark("--status", *words).stdout
+
+
+def test_a_sweep_is_made_longer():
+    folders = [Path(f"runs/sweep/dqn_pro/Breakout__{seed}") for seed in (0, 1)]
+    small_run(pro, folders[0], seed=0, total_timesteps=70, keep_checkpoint=True)
+    stopped_run(pro, 50, folders[1], seed=1, total_timesteps=70)
+    words = ["--slurm", "--sbatch", "--hold", "--algos", "dqn_pro", "--seeds", "0,1", "--workers", "2", "--", *argv()]
+    assert benchmark(*words).returncode == 0
+    assert "0 finished, 0 diverged, 0 running, 2 queued" in benchmark(*words).stdout
+    release_and_wait()
+    for seed, folder in enumerate(folders):
+        assert_same_run(folder, small_run(pro, f"alone{seed}", seed=seed))
 
 
 def test_a_job_that_the_release_queued_is_seen_and_still_runs():

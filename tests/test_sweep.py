@@ -10,11 +10,13 @@ from pathlib import Path
 
 import pytest
 import sweep
-from helpers import AGENTS, ROOT, argv, small_run
+from helpers import AGENTS, ROOT, after_call, argv, small_run, stopped_run
 from launcher import HOSTILE, assert_refused, plan, planned, stand_in, value
 
 import dqn_pro_atari as pro
 from plot_results import ATARI57, identify
+
+pytestmark = pytest.mark.usefixtures("tiny")
 
 NAMED_SWEEPS = [
     ("pro-suite", "pro", 912, 57, {"DQN": 1, "DQNPro": 1, "DDQN": 1, "DDQNPro": 1}),
@@ -212,6 +214,29 @@ def test_every_stored_run_of_a_method_is_judged():
         last.unlink()
         last.write_text(text)
         assert_refused(plan(*words), "Breakout__2", named)
+
+
+def test_a_sweep_is_made_longer_only_if_each_of_its_runs_can_be():
+    words = ["--algos", "dqn_pro", "--seeds", "0,1", "--", *argv(total_timesteps=200)]
+    stored_run(0, keep_checkpoint=True)
+    assert plan("--status", *words).stdout.startswith("2 runs, 0 finished, 0 diverged, 0 running, 0 queued, 1 stopped")
+    stored_run(1)
+    for mode in ([], ["--slurm"], ["--status"]):
+        assert_refused(plan(*mode, *words), "Breakout__1", "without --keep-checkpoint")
+
+
+def test_each_stopped_run_is_judged_before_it_is_made_longer(monkeypatch):
+    flags = dict(exploration_steps=None, exploration_fraction=0.5)
+    for seed in (0, 1):
+        stopped_run(pro, 10, f"runs/sweep/dqn_pro/Breakout__{seed}", seed=seed, **flags)
+    words = ["--algos", "dqn_pro", "--seeds", "0,1", "--", *argv(total_timesteps=240, **flags)]
+    assert_refused(plan(*words), "--exploration-fraction 0.25 keeps it")
+
+    judged = []  # the verdict depends on the step of each one's checkpoint
+    after_call(
+        sweep.find_script("dqn_pro").module, "check_longer", None, lambda *x: judged.append(x), monkeypatch.setattr
+    )
+    assert len(plan(*words, "--exploration-fraction=0.25").stdout.splitlines()) == len(judged) == 2
 
 
 def test_seeds_that_are_alike_are_judged_once(monkeypatch):

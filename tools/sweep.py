@@ -140,14 +140,21 @@ class Method:
     folder: Path
     script: Script
     flags: tuple[str, ...]
+    args_by_game: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
 
     def args(self, game: str) -> Any:
         """An agent's settings on this game, as it has checked them."""
-        if "--preset" in self.flags:  # parsing is slow, so one parse serves all games
-            args = dataclasses.replace(self.script.parse(*self.flags), env_id=game)
-        else:  # the game may choose the preset
-            args = self.script.parse(*self.flags, "--env-id", game)
-        return self.script.module.checked(args)
+        if game not in self.args_by_game:
+            if "--preset" in self.flags:  # parsing is slow, so one parse serves all games
+                args = dataclasses.replace(self.script.parse(*self.flags), env_id=game)
+            else:  # the game may choose the preset
+                args = self.script.parse(*self.flags, "--env-id", game)
+            self.args_by_game[game] = self.script.module.checked(args)
+        return self.args_by_game[game]
+
+    def total(self, game: str) -> int | None:
+        """The steps that a run is to have, if the script can say."""
+        return self.args(game).total_timesteps if self.script.is_agent else None
 
     def settings(self, game: str) -> dict[str, Any]:
         """What decides the result of a run."""
@@ -421,7 +428,7 @@ def read_lines(path: Path) -> list[str]:
 
 class Seen(NamedTuple):
     folder: Folder
-    total: int | None  # the steps that the sweep asks for, if the script can say
+    total: int | None
     state: str
 
     def outgrows_its_model(self) -> bool:
@@ -467,17 +474,22 @@ def other_runs(runs: list[Run]) -> Iterator[tuple[Run, Folder]]:
                     yield Run(method, game, seed, folder.path), folder
 
 
+def kind_of(run: Run, folder: Folder) -> object:
+    """Stored runs of one kind get one verdict from their agent. As a rule, they differ only in their seed."""
+    if folder.is_short_of(run.method.total(run.game)) and "model.pt" not in folder.files:
+        return run.folder  # whether it can be made longer depends on how far it has got
+    config = folder.config | {"seed": folder.config.get("seed") == run.seed, "run_id": "", "run_dir": ""}
+    return run.method, run.game, folder.files & DECISIVE_FILES, json.dumps(config)
+
+
 def check_stored(stored: Iterable[tuple[Run, Folder]]) -> None:
-    """Have the agents judge what the folders hold. Of runs that differ only in their seed, one speaks for all."""
+    """Have the agents judge what the folders hold. Asking about every run would take most of --status's time."""
     judged = set()
     for run, folder in stored:
-        if run.method.script.is_agent and folder.files:
-            config = folder.config | {"seed": folder.config.get("seed") == run.seed, "run_id": "", "run_dir": ""}
-            kind = (run.method, run.game, folder.files & DECISIVE_FILES, json.dumps(config))
-            if kind not in judged:
-                judged.add(kind)
-                args = dataclasses.replace(run.method.args(run.game), seed=run.seed, run_dir=run.folder)
-                run.method.script.module.checked(args)
+        if run.method.script.is_agent and folder.files and (kind := kind_of(run, folder)) not in judged:
+            judged.add(kind)
+            args = dataclasses.replace(run.method.args(run.game), seed=run.seed, run_dir=run.folder)
+            run.method.script.module.checked(args)
 
 
 def check_queued(runs: list[Run], queued: dict[str, str]) -> None:
@@ -507,7 +519,7 @@ def check_memory(runs: list[Run], workers: int) -> None:
             limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         if needed > limit:
             sizes = f"needs {needed / 1e9:.1f} GB of memory, and {limit / 1e9:.1f} GB may be used here"
-            raise BadInput(f"a run of {method.folder.name} {sizes}; lower --buffer-size")
+            raise BadInput(f"a run of {method.folder.name} {sizes}; lower --buffer-size or --batch-size")
         if min(workers, len(runs)) > (fit := limit // needed):
             raise BadInput(f"--workers must be at most {fit} for these replays to fit in {limit / 1e9:.0f} GB")
 
@@ -520,11 +532,8 @@ def endless_memory() -> contextlib.AbstractContextManager[object]:
 
 def checked_sweep(options: argparse.Namespace, tasks: set[str]) -> list[tuple[Run, Seen]]:
     runs = list_runs(options)
-    totals = {}
-    for method, game in dict.fromkeys((run.method, run.game) for run in runs if run.method.script.is_agent):
-        totals[method, game] = method.args(game).total_timesteps
     queued = read_queued(options.out, tasks)
-    sweep = [(run, look_at(run.folder, totals.get((run.method, run.game)), queued)) for run in runs]
+    sweep = [(run, look_at(run.folder, run.method.total(run.game), queued)) for run in runs]
 
     check_stored(itertools.chain(((run, seen.folder) for run, seen in sweep), other_runs(runs)))
     under_way = [run for run, seen in sweep if seen.state in ("queued", "running") and str(run.folder) in queued]
