@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import fcntl
 import functools
+import gc
 import io
 import itertools
 import json
@@ -339,15 +340,16 @@ def list_runs(options: argparse.Namespace) -> list[Run]:
 
 STATES = ("finished", "diverged", "running", "queued", "stopped", "failed", "new")
 TO_LAUNCH = ("stopped", "failed", "new")
+ID_AND_PLACE = re.compile(rb'"run_(?:id|dir)": "[^"\\]*(?:\\.[^"\\]*)*"')
 
 
-@dataclass
-class Folder:
+class Folder(NamedTuple):
     """A run's folder, as it was when read."""
 
     path: Path
-    config: dict[str, Any] = field(default_factory=dict)
-    files: frozenset[str] = frozenset()
+    config_text: bytes
+    config: dict[str, Any]  # without the run's id and place; its seed is None if it is the one in the folder's name
+    files: frozenset[str]
 
     def is_short_of(self, total: int | None) -> bool:
         """Whether the stored run is to be made longer."""
@@ -379,12 +381,23 @@ class Folder:
 
 def read_folder(path: Path) -> Folder:
     # The config comes first: a run that is being made longer moves its model away, and then changes its total.
-    folder = Folder(path)
-    with contextlib.suppress(OSError, ValueError, TypeError), open(f"{path}/config.json", "rb") as file:
-        folder.config = dict(json.load(file))  # the agent will say what is wrong with a damaged one
+    text, files = b"", []
+    with contextlib.suppress(OSError), open(f"{path}/config.json", "rb", buffering=0) as file:
+        text = file.read()
     with contextlib.suppress(FileNotFoundError):
-        folder.files = frozenset(os.listdir(path))
-    return folder
+        files = os.listdir(path)
+    # Without what is each run's own, all seeds have one text, which is parsed and judged once.
+    seed = os.fsencode(path.name.rpartition("__")[2])
+    text = ID_AND_PLACE.sub(b'"run_id": ""', text).replace(b'"seed": %b,' % seed, b'"seed": null,', 1)
+    return Folder(path, *parse_config(text), frozenset(files))
+
+
+@functools.cache
+def parse_config(text: bytes) -> tuple[bytes, dict[str, Any]]:
+    try:
+        return text, dict(json.loads(text))
+    except (ValueError, TypeError):  # the agent will say what is wrong with it
+        return text, {}
 
 
 def is_locked(path: Path) -> bool:
@@ -469,17 +482,16 @@ def other_runs(runs: list[Run]) -> Iterator[tuple[Run, Folder]]:
         for name in sorted(os.listdir(method.folder)) if method.folder.is_dir() else []:
             if (method.folder, name) not in planned and (method.folder / name).is_dir():
                 folder = read_folder(method.folder / name)
-                game, seed = folder.config.get("env_id", ""), folder.config.get("seed", 0)
-                if name == run_name(game, seed):
-                    yield Run(method, game, seed, folder.path), folder
+                game, seed = folder.config.get("env_id", ""), name.rpartition("__")[2]
+                if seed.isdecimal() and name == run_name(game, seed) and folder.config.get("seed") is None:
+                    yield Run(method, game, int(seed), folder.path), folder
 
 
 def kind_of(run: Run, folder: Folder) -> object:
     """Stored runs of one kind get one verdict from their agent. As a rule, they differ only in their seed."""
     if folder.is_short_of(run.method.total(run.game)) and "model.pt" not in folder.files:
         return run.folder  # whether it can be made longer depends on how far it has got
-    config = folder.config | {"seed": folder.config.get("seed") == run.seed, "run_id": "", "run_dir": ""}
-    return run.method, run.game, folder.files & DECISIVE_FILES, json.dumps(config)
+    return run.method, run.game, folder.files & DECISIVE_FILES, folder.config_text
 
 
 def check_stored(stored: Iterable[tuple[Run, Folder]]) -> None:
@@ -628,4 +640,5 @@ def main(argv: list[str]) -> int:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # there is nothing to save
-    sys.exit(main(sys.argv[1:]))
+    gc.disable()  # collecting, and tearing torch down at the end, would slow --status for nothing
+    os._exit(main(sys.argv[1:]))
