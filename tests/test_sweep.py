@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 import sweep
-from helpers import AGENTS, ROOT, after_call, argv, small_run, stopped_run
+from helpers import AGENTS, after_call, argv, small_run, stopped_run
 from launcher import HOSTILE, assert_refused, plan, planned, stand_in, value
 
+import dqn_gym
 import dqn_pro_atari as pro
 from plot_results import ATARI57, identify
 
@@ -24,6 +25,7 @@ NAMED_SWEEPS = [
     ("pro-target", "pro", 128, 4, {"DQNPro": 1, "DQN": 4, "Polyak": 3}),
     ("pro-function-space", "pro", 48, 4, {"DQN": 1, "DQNPro": 1, "DQN + output penalty": 1}),
     ("pro-per", "pro", 32, 4, {"PER": 1, "DQNPro": 1}),
+    ("pro-rainbow", "rainbow", 570, 57, {"Rainbow": 1, "Rainbow Pro": 1}),
     ("fr-suite", "cleanrl", 1596, 57, {"DQN": 2, "FR": 2}),
     ("fr-sensitivity", "cleanrl", 3060, 6, {"DQL": 6, "DQN": 24, "FR": 72}),
 ]
@@ -148,14 +150,19 @@ def test_each_script_judges_its_own_games():
     assert_refused(plan("--algos", f"dqn,{stand_in()}", "--games", "Pong"), "--games: 'Pong' has no version")
 
 
-def test_our_agents_are_found_by_their_short_names(monkeypatch):
-    Path("checkout").mkdir()
-    monkeypatch.setattr(sweep, "ROOT", Path("checkout"))
-    stand_in("checkout/dqn_gym.py")
-    shutil.copy(ROOT / "dqn_pro_atari.py", "checkout/rainbow_pro_atari.py")
+def test_an_agent_gets_the_preset_pro_and_breakout_only_if_it_has_them():
     runs = planned("--algos", "dqn_gym,rainbow_pro")
     found = [(name, value(flags, "--preset"), value(flags, "--env-id")) for name, flags in runs]
     assert found == [("dqn_gym", None, "CartPole-v1"), ("rainbow_pro_atari", "pro", "Breakout")]
+
+
+def test_dqn_gym_is_swept_over_environments_that_choose_their_presets():
+    words = ["--algos", "dqn_gym", "--games", "CartPole-v1,MinAtar/Breakout-v0", "--c", "0.25"]
+    assert folders(*words) == ["dqn_gym__c=0.25/CartPole-v1__0", "dqn_gym__c=0.25/MinAtar%2FBreakout-v0__0"]
+    for _, flags in planned(*words, "--", *argv()):
+        dqn_gym.train(dqn_gym.parse_args(flags))
+    assert plan("--status", *words, "--", *argv()).stdout.startswith("2 runs, 2 finished")
+    assert_refused(plan("--algos", "dqn_gym", "--games", "Nothing-v0"), "--games", "Nothing")
 
 
 def test_a_script_that_lacks_the_preset_pro_has_its_own():
