@@ -8,7 +8,7 @@ fi
 set -euo pipefail
 
 # A sweep is a few calls of `runs AGENT SETTING...`. FLAG=a,b is an axis, which an option can override.
-# --FLAG=value is part of what the agent is, and stays.
+# --FLAG=value is part of what the agent is, and stays. `unless_given FLAG=value` yields to a flag after --.
 define_sweep() {
   local tuning_games=Asterix,Breakout,Qbert,Seaquest
   case $1 in
@@ -49,6 +49,19 @@ define_sweep() {
       runs dqn_fr --kappa=0 --period=1000
       runs dqn
       runs dqn_fr kappa=0.5,1,2.5 ;;
+    small-minatar)
+      every_run preset=minatar games=MinAtar/Breakout-v0,MinAtar/Asterix-v0,MinAtar/SpaceInvaders-v0 seeds=0,1,2,3,4
+      unless_given total-timesteps=500000
+      runs dqn_gym
+      runs dqn_gym c=0.25
+      runs dqn_gym --bootstrap=online kappa=1
+      runs dqn_gym --bootstrap=online kappa=1 c=0.25 ;;
+    small-period)
+      every_run preset=classic games=CartPole-v1,Acrobot-v1 seeds=0,1,2,3,4,5,6,7,8,9 period=100,500,2500
+      unless_given total-timesteps=200000
+      runs dqn_gym
+      runs dqn_gym c=0.0125
+      runs dqn_gym --bootstrap=online kappa=1 ;;
     *) die "there is no sweep '$1'; there are $(sweep_names)" ;;
   esac
 }
@@ -93,6 +106,7 @@ min() { echo $(($1 < $2 ? $1 : $2)); }
 sweep_names() { sed -n '/^define_sweep/,/^}/s/^ *\([[:alnum:]_-]*\))$/\1/p' "$self" | xargs; }
 table_line() { local IFS=$'\t'; printf '%s\n' "$*"; }
 every_run() { table_line every_run "$@"; }
+unless_given() { table_line unless_given "$@"; }
 runs() { table_line runs "$@"; }
 
 # ---- Options. Those that say what to run are gathered in $grid, for tools/sweep.py.

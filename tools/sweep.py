@@ -132,6 +132,7 @@ class Row(NamedTuple):
     script: Script
     axes: dict[str, str]  # lists, which an option can override
     fixed: dict[str, str]
+    unless_given: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -252,18 +253,18 @@ def read_given(pairs: list[str]) -> dict[str, str]:
 def read_table(table: str, algos: list[str]) -> list[Row]:
     """The rows that --algos keeps, and one for each of its scripts that has none. Tabs part a line's words."""
     chosen = [find_script(algo) for algo in algos or ([] if table else ["dqn", "dqn_pro", "dqn_fr"])]
-    rows, common = [], dict[str, str]()
+    rows, common, unless_given = [], dict[str, str](), dict[str, str]()
     for kind, *words in (line.split("\t") for line in table.splitlines()):
-        if kind == "every_run":
-            common |= dict(word.split("=", 1) for word in words)
+        if kind != "runs":
+            (common if kind == "every_run" else unless_given).update(dict(word.split("=", 1) for word in words))
             continue
         algo, *settings = words
         axes = dict(word.split("=", 1) for word in settings if not word.startswith("--"))
         fixed = dict(word[2:].split("=", 1) for word in settings if word.startswith("--"))
         if not chosen or find_script(algo) in chosen:
-            rows.append(Row(find_script(algo), common | axes, fixed))
+            rows.append(Row(find_script(algo), common | axes, fixed, unless_given))
     listed = [row.script for row in rows]
-    return rows + [Row(script, common, {}) for script in chosen if script not in listed]
+    return rows + [Row(script, common, {}, unless_given) for script in chosen if script not in listed]
 
 
 def check_rows(rows: list[Row], given: dict[str, str]) -> None:
@@ -309,6 +310,9 @@ def methods_of(row: Row, lists: dict[str, str], options: argparse.Namespace) -> 
         for axis, value in zip(axes, values, strict=True):
             name += f"__{axis}={escaped(value)}"
             flags += flag_words(axis, value)
+        for flag, value in row.unless_given.items():
+            if flag not in flag_values(flags + options.flags):
+                flags += flag_words(flag, value)
         flags += tracking_flags(name, row.script, flags + options.flags, options.wandb_group)
         yield Method(method_folder(options.out, name), row.script, (*flags, *options.flags))
 
