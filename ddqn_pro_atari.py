@@ -245,7 +245,7 @@ class Agent:
     def __init__(self, args: Args, q_network: nn.Module) -> None:
         self.args = args
         self.q_network: Any = q_network.eval()
-        self.target_network = copy.deepcopy(self.q_network).requires_grad_(False)
+        self.target_network: Any = copy.deepcopy(self.q_network).requires_grad_(False)
         self.weights: list[Tensor] = list(q_network.parameters())
         self.target_weights: list[Tensor] = list(self.target_network.parameters())
         self.device = self.weights[0].device
@@ -1404,11 +1404,14 @@ class Run:
         self.logger = Log(self.metrics)
         self.step = self.signum = 0
         self.target_update_norm: Tensor | None = None
-        # What resumed() is given. Each of the parts has a state_dict, which a checkpoint holds under the part's name.
-        self.parts: dict[str, Any] = {}
-        self.agent_state: Any = None
-        self.greedy: Any = None
-        self.rng: Any = None
+        self.parts: dict[str, Any] = {}  # a checkpoint holds the state_dict of each, under its name
+        # These come with resumed().
+        self.agent: Agent
+        self.agent_state: AgentState
+        self.greedy: OnDevice
+        self.env: Env
+        self.replay: Replay
+        self.rng: np.random.Generator
 
     def has_finished(self) -> bool:
         """Whether the folder's run is complete, in which case this prints its score. Raises if it cannot go on."""
@@ -1432,7 +1435,8 @@ class Run:
         self, agent: Agent, greedy: OnDevice, env: Env, replay: Replay, rng: np.random.Generator
     ) -> Iterator[None]:
         """Lock the folder, bring these objects to where its run stopped, open the log, and catch signals."""
-        self.agent_state, self.greedy, self.rng = AgentState(agent), greedy, rng
+        self.agent, self.greedy, self.env, self.replay, self.rng = agent, greedy, env, replay, rng
+        self.agent_state = AgentState(agent)
         self.parts |= {"replay": replay, "env": env}
         self.config |= where_it_runs(agent)
         with safe_output(), ExitStack() as stack:
@@ -1512,7 +1516,7 @@ class Run:
 
     def log(self) -> None:
         self.logger.count_step()
-        if games := self.parts["env"].finished:
+        if games := self.env.finished:
             self.write([{"charts/episodic_return": score, "charts/episodic_length": steps} for score, steps in games])
             self.logger.show_returns([score for score, _ in games])
             games.clear()
@@ -1533,7 +1537,7 @@ class Run:
 
     def check_finite(self) -> None:
         """End a run whose loss or weights are no longer finite. No other stat decides that."""
-        weights = torch.stack([w.detach().sum() for w in self.agent_state.agent.weights]).sum()
+        weights = torch.stack([w.detach().sum() for w in self.agent.weights]).sum()
         if not math.isfinite(float(weights) + self.logger.means.read().get("td_loss", 0)):
             flush_to_disk(self.metrics)
             with replacing(self.folder / "diverged") as file:
@@ -1545,7 +1549,7 @@ class Run:
         return bool(frequency) and self.step % frequency == 0
 
     def checkpoint_if_due(self) -> None:
-        args, agent = self.args, self.agent_state.agent
+        args, agent = self.args, self.agent
         if self.is_due(args.snapshot_frequency):
             networks = {"q_network": weights_of(agent.q_network), "target_network": weights_of(agent.target_network)}
             save(self.folder / "snapshots" / f"{self.step}.pt", networks | {"step": self.step})
@@ -1564,17 +1568,16 @@ class Run:
         if not args.eval_episodes or not (due or last):
             return
         self.check_finite()
-        device = self.agent_state.agent.device
-        rng_states = torch_rng_states(device)  # evaluating must leave training's random streams as they were
+        rng_states = torch_rng_states(self.agent.device)  # evaluating must leave training's random streams as they were
 
         def each_step() -> None:
             if self.signum:
-                set_torch_rng_states(device, rng_states)
+                set_torch_rng_states(self.agent.device, rng_states)
                 self.stop_if_signalled()
 
         videos = video_paths(args, self.folder, "final") if last else []
         scores = evaluate(args, self.greedy, self.step, videos, each_step)
-        set_torch_rng_states(device, rng_states)
+        set_torch_rng_states(self.agent.device, rng_states)
         if last:  # the means of the steps left over come after the checkpoint, so that a longer run drops them
             self.log_means()
         self.write([{SCORE: score} for score in scores], videos)
@@ -1584,7 +1587,7 @@ class Run:
     def finish(self) -> None:
         self.log_means()
         flush_to_disk(self.metrics)
-        save(self.folder / "model.pt", weights_of(self.agent_state.agent.q_network))
+        save(self.folder / "model.pt", weights_of(self.agent.q_network))
         (self.folder / "checkpoint.pt.partial").unlink(missing_ok=True)
         if not self.args.keep_checkpoint:
             self.checkpoint.unlink(missing_ok=True)

@@ -68,7 +68,12 @@ def bare_emulator(script: Any, game: str, stalled: bool, each_step: Callable[[],
 def training(script: Any, game: str, each_step: Callable[[], None]) -> None:
     """The real train() under the pro preset, once ε has fallen."""
     log = script.Run.log
-    script.Run.log = lambda run: (log(run), each_step())
+
+    def log_and_take_turns(run: Any) -> None:
+        log(run)
+        each_step()
+
+    script.Run.log = log_and_take_turns
     flags = {"start_e": 0.01, "learning_starts": WARM_UP // 2, "buffer_size": 20_000, "eval_episodes": 0}
     with tempfile.TemporaryDirectory() as folder:
         script.train(script.Args(env_id=game, run_dir=folder, cuda=False, **flags))
