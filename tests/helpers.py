@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import io
 import json
 import multiprocessing
 import multiprocessing.forkserver
@@ -10,6 +11,7 @@ import os
 import signal
 import sys
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -169,6 +171,35 @@ def command(script, words, prepare=None):
         process.join()
         out, err = (Path(logs, name).read_text(errors="replace") for name in "12")
     return SimpleNamespace(status=process.exitcode, out=out, err=err)
+
+
+def in_process(script, words, capsys):
+    """As command, for commands that need no process of their own."""
+    status = 0
+    try:
+        script.main(words.split())
+    except SystemExit as stop:
+        status = stop.code
+    out, err = capsys.readouterr()
+    return SimpleNamespace(status=status, out=out, err=err)
+
+
+def assert_truetype(folder):
+    pdfs = [path.read_bytes() for path in Path(folder).glob("*.pdf")]
+    assert pdfs and all(b"/FontFile2" in pdf and b"/Type3" not in pdf for pdf in pdfs)
+
+
+def closed_pipe():
+    read, write = os.pipe()
+    os.close(read)
+    return open(write, "w")
+
+
+def help_in(encoding, script):
+    screen = io.TextIOWrapper(io.BytesIO(), encoding)
+    with redirect_stdout(screen), pytest.raises(SystemExit, match="0"):
+        script.main(["--help"])
+    return screen.buffer.getvalue().decode(encoding)
 
 
 def assert_refused(result, *words, status=2):

@@ -9,8 +9,7 @@ import filelock
 import numpy as np
 import pytest
 import torch
-from helpers import after_call, assert_refused, command, wandb_runs
-from test_two_state import assert_truetype, closed_pipe, help_in, in_process
+from helpers import after_call, assert_refused, assert_truetype, closed_pipe, command, help_in, in_process, wandb_runs
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 

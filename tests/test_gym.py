@@ -1,6 +1,7 @@
 """dqn_gym.py: its one rule, the environments that it takes, its replay, and resuming."""
 
 import math
+import re
 import subprocess
 import sys
 from dataclasses import asdict
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import argv, assert_refused, assert_same_run, command, logged, small_run, stopped_run, weights
+from helpers import ROOT, argv, assert_refused, assert_same_run, command, logged, small_run, stopped_run, weights
 from hypothesis import given
 from hypothesis import strategies as st
 from test_replay import episodes
@@ -136,7 +137,15 @@ def test_any_observation_of_a_fixed_size_trains_and_resumes(space, first_layer, 
     stopped_run(dqn_gym, 60, env_id=env_id)
     assert_same_run(small_run(dqn_gym, env_id=env_id), small_run(dqn_gym, "unbroken", env_id=env_id))
     network = dqn_gym.make_network(dqn_gym.Args(env_id=env_id), 3)
-    assert (network.network[0].weight.shape, network.scale) == (first_layer, scale)
+    assert (next(network.parameters()).shape, network.scale) == (first_layer, scale)
+
+
+def test_the_manuals_own_environment_is_learned(monkeypatch):
+    Path("corridor.py").write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/gym.md").read_text(), re.DOTALL)[1])
+    monkeypatch.syspath_prepend(".")
+    flags = dict(total_timesteps=1500, learning_starts=100, train_frequency=2, target_network_frequency=50)
+    folder = dqn_gym.train(dqn_gym.Args(env_id="corridor:Corridor-v0", eval_epsilon=0, cuda=False, **flags))
+    assert {score for _, score in logged(folder, "eval/episodic_return")} <= {-5, -6, -7, -8, -9}  # straight there
 
 
 def test_the_time_limit_is_the_flag_or_the_environments_or_10000(monkeypatch):

@@ -53,6 +53,22 @@ def test_a_named_sweep_is_the_papers(name, preset, size, games, methods):
     assert Counter(identify(config)[0] for config in configs) == methods
 
 
+@pytest.mark.parametrize(
+    ("name", "size", "steps", "methods"),
+    [
+        ("small-minatar", 60, 500_000, {"DQN": 1, "DQNPro": 1, "FR": 1, "FR with the pull": 1}),
+        ("small-period", 180, 200_000, {"DQN": 3, "DQNPro": 3, "FR": 3}),
+    ],
+)
+def test_a_small_study_has_its_methods_and_a_length_that_can_be_overridden(name, size, steps, methods):
+    assert len(planned(name)) == size
+    for words, length in (([], steps), (["--", "--total-timesteps", "20000"], 20_000)):
+        runs = planned(name, "--games", "CartPole-v1", "--seeds", "0", *words)
+        configs = [dqn_gym.flags_as_json(dqn_gym.parse_args(flags)) | {"algorithm": agent} for agent, flags in runs]
+        assert Counter(identify(config)[0] for config in configs) == methods
+        assert {config["total_timesteps"] for config in configs} == {length}
+
+
 def test_axes_cross_only_the_agents_that_have_them_and_a_value_runs_once():
     runs = planned(
         *["--algos", "dqn, dqn_pro,dqn_fr,dqn", "--games", "pong, ALE/Pong-v5,Qbert", "--seeds", "0,1, 1"],

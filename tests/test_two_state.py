@@ -1,43 +1,18 @@
-import io
 import json
-import os
 import resource
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import assert_refused, command
+from helpers import assert_refused, assert_truetype, closed_pipe, command, help_in, in_process
 from scipy.optimize import minimize
 
 import two_state_mdp
 from two_state_mdp import MDP, METHODS, Settings, disk_grid, iteration_matrix, simulate, spectral_radius, two_states
 
 GRID = two_states(*disk_grid(100))
-
-
-def in_process(script, words, capsys):
-    """As helpers.command, for commands that need no process of their own."""
-    status = 0
-    try:
-        script.main(words.split())
-    except SystemExit as stop:
-        status = stop.code
-    out, err = capsys.readouterr()
-    return SimpleNamespace(status=status, out=out, err=err)
-
-
-def assert_truetype(folder):
-    pdfs = [path.read_bytes() for path in Path(folder).glob("*.pdf")]
-    assert pdfs and all(b"/FontFile2" in pdf and b"/Type3" not in pdf for pdf in pdfs)
-
-
-def closed_pipe():
-    read, write = os.pipe()
-    os.close(read)
-    return open(write, "w")
 
 
 def diverges(method, mdp=GRID, **settings):
@@ -191,13 +166,6 @@ def test_a_closed_pipe_loses_nothing(monkeypatch):
     with closed_pipe() as out, closed_pipe() as err, redirect_stdout(out), redirect_stderr(err):
         two_state_mdp.main("--resolution 4 --out o".split())
     assert Path("o/summary.json").exists() and Path("o/simulation.pdf").exists()
-
-
-def help_in(encoding, script):
-    screen = io.TextIOWrapper(io.BytesIO(), encoding)
-    with redirect_stdout(screen), pytest.raises(SystemExit, match="0"):
-        script.main(["--help"])
-    return screen.buffer.getvalue().decode(encoding)
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "ascii"])
