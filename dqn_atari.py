@@ -1409,7 +1409,7 @@ class Run:
         self.rng: np.random.Generator
 
     def has_finished(self) -> bool:
-        """Whether the folder's run is complete, in which case this prints its score. Raises if it cannot go on."""
+        """Whether the folder's run is complete, in which case this prints its score. Raises if it cannot resume."""
         if not (stored := stored_config(self.args)):
             return False
         self.config["run_id"] = stored.get("run_id", self.config["run_id"])

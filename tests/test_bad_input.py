@@ -12,7 +12,7 @@ OUT_OF_RANGE = {
     "priority_exponent start_beta": [-0.1, 1.1, NAN],
     "tau": [0, 1.1, NAN],
     "learning_rate adam_eps": [0, -1, INF, NAN],
-    "c": [0, -1, 0.9e-4, NAN],
+    "c": [0, -1, 0.6e-4, NAN],
     "kappa": [-1, INF, NAN],
     "n_step": [0],
     "noop_max": [-1, 10**9],
@@ -35,7 +35,7 @@ def test_every_number_has_a_range_and_a_value_outside_it_is_refused_by_name(scri
         assert field.name in bad or field.type not in (int, float, int | None, float | None)
         for value in bad.get(field.name, []):
             with pytest.raises(script.BadInput, match=f"^--{field.name.replace('_', '-')} "):
-                script.train(script.Args(**{"buffer_size": 10, field.name: value}))
+                script.train(script.Args(**{"buffer_size": 10, "total_timesteps": 1, field.name: value}))
     assert not list(Path().iterdir())
 
 
