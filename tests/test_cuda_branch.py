@@ -27,7 +27,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import dqn_pro_atari as pro
 
-FLAGS = dict(total_timesteps=100, eval_frequency=0)  # six updates come before the stop, and nine after it
+FLAGS = dict(total_timesteps=100, train_frequency=4, eval_frequency=0)  # six updates before the stop, nine after it
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 
 
