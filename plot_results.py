@@ -1175,7 +1175,7 @@ def plot_intervals(
         axes.set_yticks(range(len(names)), labels if i % columns == 0 else [""] * len(names))
         axes.set_ylim(len(names) - 0.5, -0.5)
         axes.set_title(wrapped(title, (width - name_room) / columns), fontsize="medium")
-        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.xaxis.set_major_locator(MaxNLocator(3 if (width - name_room) / columns > 2 else 2))
         axes.tick_params("x", labelsize="small")
         axes.grid(axis="x", alpha=0.3)
     figure.supxlabel(wrapped(xlabel, width - 0.2), fontsize="medium")

@@ -98,6 +98,16 @@ def test_every_figure_has_the_width_of_a_column_and_its_text_fits():
             assert 0 <= box.x0 < box.x1 <= 3.25 and 0 <= box.y0 < box.y1 <= figure.get_figheight(), name
 
 
+def test_long_tick_labels_do_not_touch_in_a_column():
+    fake_seeds([-0.02, -0.014], "dqn_pro_atari")
+    with matplotlib.rc_context({"font.size": plot.PRINT_FONT_SIZE}):
+        figure = plot.draw_aggregates(plot.summary_table(read()[0]), 3.25)
+        figure.draw_without_rendering()
+    for axes in figure.axes:
+        boxes = [text.get_window_extent().padded(2) for text in axes.get_xticklabels()]
+        assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
 def test_crowded_figures_are_split_by_discount_and_epsilon():
     for gamma in (0.9, 0.99):
         for period in range(1, 12):
