@@ -492,7 +492,7 @@ def csv_rows(path: Path, columns: list[str]) -> Iterator[Iterator[dict[str, str]
 
     def rows() -> Iterator[dict[str, str]]:
         filled = ([cell.strip() for cell in cells] for cells in reader if "".join(cells).strip())
-        header = [name.lower() if name.lower() in columns else name for name in next(filled, [])]
+        header = [name if name.startswith("config/") else name.lower() for name in next(filled, [])]
         if missing := [name for name in columns if header.count(name) != 1]:
             raise ValueError(f"the first row must name the columns, with commas between them and {missing[0]} once")
         for cells in filled:

@@ -100,6 +100,12 @@ def test_tables_that_a_spreadsheet_saved_are_read(stored):
     assert table("summary")[["method", "runs", "mean"]].values.tolist() == [["DQN", 2, approx(1.5)]]
 
 
+def test_a_header_in_capitals_names_the_same_settings(stored):
+    head = Path("data/runs.csv").read_text().splitlines()[0]
+    edit("runs.csv", lambda text: text.replace(head, head.upper()))
+    assert "changed" not in report("data").err and table("summary").method.tolist() == ["DQN"]
+
+
 @pytest.mark.parametrize(
     ("name", "old", "new", "words"),
     [
