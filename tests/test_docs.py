@@ -67,4 +67,4 @@ def test_links(page):
     for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / name if name else page
         assert target.exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower().replace("'", "")
