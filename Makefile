@@ -26,8 +26,9 @@ test-gpu: setup
 
 # Needs root on Debian or Ubuntu. The daemons run in a network namespace of their own, and end with the tests.
 test-slurm: setup
-	which slurmctld slurmd sbatch munged ip || { apt-get update && \
-	  apt-get install --yes --no-install-recommends slurmctld slurmd slurm-client munge iproute2; }
+	which slurmctld slurmd slurmdbd sbatch munged mariadb-install-db my_print_defaults ip || { apt-get update && \
+	  apt-get install --yes --no-install-recommends \
+	    slurmctld slurmd slurmdbd slurm-client munge mariadb-server-core mariadb-client iproute2; }
 	unshare --net $(PYTEST) -m slurm
 
 bench: setup
