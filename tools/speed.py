@@ -46,6 +46,7 @@ GYM = importlib.import_module("dqn_gym")
 SMALL_REPLAY, EPSILON, LEARNING_STARTS = 20_000, 0.01, 800
 WARM_UP = 1000  # steps, up to an agent's first log line
 GRAPHS = [False, True] if torch.cuda.is_available() else [False]
+THREADS = sorted({1, torch.get_num_threads()})
 Part = Literal["peer", "step", "replay", "parallel", "host", "release", "small"]
 
 
@@ -107,13 +108,9 @@ def table(*rows: Sequence[str]) -> None:
 
 
 def run_ours(name: str, steps: int, graphs: bool = GRAPHS[-1], size: int = SMALL_REPLAY) -> tuple[float, int]:
-    return time_train(AGENTS[name], settings(name, steps, cuda_graphs=graphs, buffer_size=size))
-
-
-def time_train(script: Any, flags: Any) -> tuple[float, int]:
     """The steps a second and the peak memory of the real train(), from its own log."""
     with tempfile.TemporaryDirectory() as folder:
-        script.train(replace(flags, run_dir=folder))
+        AGENTS[name].train(settings(name, steps, cuda_graphs=graphs, buffer_size=size, run_dir=folder))
         rows = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
     ends, speeds = zip(*((row["global_step"], row["charts/SPS"]) for row in rows if "charts/SPS" in row), strict=True)
     return harmonic_mean(speeds[1:], np.diff(ends).tolist()), peak_memory()
@@ -121,12 +118,15 @@ def time_train(script: Any, flags: Any) -> tuple[float, int]:
 
 def run_peer(steps: int) -> tuple[float, int]:
     ours = settings(BASE, steps)
-    return time_peer("CnnPolicy", VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", seed=ours.seed), 4), ours)
+    env = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", seed=ours.seed), 4)
+    model = make_peer("CnnPolicy", env, ours).learn(WARM_UP)
+    began = clock()
+    model.learn(steps, reset_num_timesteps=False)
+    return steps / (clock() - began), peak_memory()
 
 
-def time_peer(policy: str, env: Any, ours: Any, **network: Any) -> tuple[float, int]:
-    steps = ours.total_timesteps - WARM_UP
-    model = DQN(
+def make_peer(policy: str, env: Any, ours: Any, **network: Any) -> DQN:
+    return DQN(
         policy,
         env,
         learning_rate=ours.learning_rate,
@@ -139,10 +139,7 @@ def time_peer(policy: str, env: Any, ours: Any, **network: Any) -> tuple[float, 
         exploration_final_eps=ours.end_e,
         policy_kwargs=network,
         seed=ours.seed,
-    ).learn(WARM_UP)
-    began = clock()
-    model.learn(steps, reset_num_timesteps=False)
-    return steps / (clock() - began), peak_memory()
+    )
 
 
 def run_other_peer(python: Path, name: str, steps: int) -> tuple[float, int]:
@@ -157,16 +154,12 @@ def peer(args: Args) -> None:
     others = {"SBX": args.sbx, "Tianshou": args.tianshou}
     peers |= {name: (run_other_peer, python, name, args.steps) for name, python in others.items() if python}
     ours = {name + mode(graphs): (run_ours, name, args.steps, graphs) for name in AGENTS for graphs in GRAPHS}
-    race("Breakout", peers, ours, args.rounds)
-
-
-def race(title: str, peers: dict[str, Any], ours: dict[str, Any], rounds: int) -> None:
     rivals = peers | ours
-    results = np.array([[apart(*call)[0] for call in rivals.values()] for _ in range(rounds)])
+    results = np.array([[apart(*call)[0] for call in rivals.values()] for _ in range(args.rounds)])
     speeds, memory = results.T  # [rival, round]
     fastest = np.median(speeds[: len(peers)], 1).argmax()
     table(
-        [title, "steps a second", f"times {list(peers)[fastest]}", "peak memory, GB"],
+        ["Breakout", "steps a second", f"times {list(peers)[fastest]}", "peak memory, GB"],
         *(
             [name, spread(speed), spread(speed / speeds[fastest], 2), f"{max(peak) / 1e9:.2f}"]
             for name, speed, peak in zip(rivals, speeds, memory, strict=True)
@@ -375,7 +368,7 @@ def host(args: Args) -> None:
 def release(args: Args) -> None:
     rows = []
     for threads, (what, timer, game, steps) in itertools.product(
-        sorted({1, torch.get_num_threads()}),
+        THREADS,
         [
             ("training", turns.time_training, "Breakout", args.steps // 2 + 1),
             ("a stalled evaluation", turns.time_evaluation, "Breakout", 2 * args.steps),
@@ -386,15 +379,6 @@ def release(args: Args) -> None:
         ratios = [f"{seconds[x] / seconds['today']:.2f}" if x in seconds else "" for x in ("release", "emulator")]
         rows.append([f"{what} of {game}", str(threads), f"{1 / seconds['today']:.0f}", *ratios])
     table(["on the CPU", "threads", "steps a second", "times the release's", "times the bare emulator's"], *rows)
-
-
-def small_settings(env_id: str, steps: int, graphs: bool = False) -> Any:
-    flags = GYM.Args(env_id=env_id, learning_starts=LEARNING_STARTS, total_timesteps=WARM_UP + steps, eval_episodes=0)
-    return GYM.checked(replace(flags, start_e=flags.end_e, cuda_graphs=graphs))
-
-
-def run_small(env_id: str, steps: int, graphs: bool) -> tuple[float, int]:
-    return time_train(GYM, small_settings(env_id, steps, graphs))
 
 
 class OneConvolution(BaseFeaturesExtractor):
@@ -408,17 +392,31 @@ class OneConvolution(BaseFeaturesExtractor):
         return self.layer(obs.permute(0, 3, 1, 2)).relu().flatten(1)
 
 
-def run_small_peer(env_id: str, steps: int) -> tuple[float, int]:
-    ours = small_settings(env_id, steps)
-    if ours.preset == "minatar":
-        return time_peer("MlpPolicy", gym.make(env_id), ours, features_extractor_class=OneConvolution, net_arch=[128])
-    return time_peer("MlpPolicy", gym.make(env_id), ours, net_arch=[120, 84])
+def time_small(env_id: str, steps: int, threads: int, graphs: bool) -> dict[str, float]:
+    """Seconds a step for dqn_gym.py and for the peer, once ε has fallen."""
+    torch.set_num_threads(threads)
+    ours = GYM.checked(GYM.Args(env_id=env_id, learning_starts=turns.WARM_UP // 2, cuda_graphs=graphs))
+    ours.start_e = ours.end_e
+    networks: dict[str, Any] = {
+        "classic": {"net_arch": [120, 84]},
+        "minatar": {"features_extractor_class": OneConvolution, "net_arch": [128]},
+    }
+    model = make_peer("MlpPolicy", gym.make(env_id), ours, **networks[ours.preset])
+
+    def theirs(each_step: Callable[[], Any]) -> None:
+        model.learn(ours.total_timesteps, callback=lambda *_: each_step() or True)
+
+    return turns.take_turns({PEER: theirs, "ours": partial(turns.train, GYM, ours)}, steps)
 
 
 def small(args: Args) -> None:
-    for env_id, steps in (("CartPole-v1", 5 * args.steps), ("MinAtar/Breakout-v0", 2 * args.steps)):
-        ours = {"dqn_gym" + mode(graphs): (run_small, env_id, steps, graphs) for graphs in GRAPHS}
-        race(env_id, {PEER: (run_small_peer, env_id, steps)}, ours, args.rounds)
+    rows = []
+    tasks = {"CartPole-v1": 5 * args.steps, "MinAtar/Breakout-v0": 2 * args.steps}
+    for env_id, threads, graphs in itertools.product(tasks, THREADS, GRAPHS):
+        rounds = [apart(time_small, env_id, tasks[env_id], threads, graphs)[0] for _ in range(args.rounds)]
+        speeds, ratios = [1 / x["ours"] for x in rounds], [x[PEER] / x["ours"] for x in rounds]
+        rows.append([env_id + mode(graphs), str(threads), spread(speeds), spread(ratios, 2)])
+    table(["dqn_gym", "threads", "steps a second", f"times {PEER}"], *rows)
 
 
 def main(args: Args) -> None:

@@ -1,6 +1,6 @@
 """Ratios of speeds on a machine whose speed drifts: the rivals run in threads of one process, 50 steps at a time.
 
-The parts `host` and `release` of tools/speed.py use these. They patch torch, so each needs a process of its own.
+The parts `host`, `release` and `small` of tools/speed.py use these. Each patches things, so it needs its own process.
 """
 
 import itertools
@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -67,6 +68,11 @@ def bare_emulator(script: Any, game: str, stalled: bool, each_step: Callable[[],
 
 def training(script: Any, game: str, each_step: Callable[[], None]) -> None:
     """The real train() under the pro preset, once ε has fallen."""
+    flags = {"start_e": 0.01, "learning_starts": WARM_UP // 2, "buffer_size": 20_000, "eval_episodes": 0}
+    train(script, script.Args(env_id=game, cuda=False, **flags), each_step)
+
+
+def train(script: Any, args: Any, each_step: Callable[[], None]) -> None:
     log = script.Run.log
 
     def log_and_take_turns(run: Any) -> None:
@@ -74,9 +80,8 @@ def training(script: Any, game: str, each_step: Callable[[], None]) -> None:
         each_step()
 
     script.Run.log = log_and_take_turns
-    flags = {"start_e": 0.01, "learning_starts": WARM_UP // 2, "buffer_size": 20_000, "eval_episodes": 0}
     with tempfile.TemporaryDirectory() as folder:
-        script.train(script.Args(env_id=game, run_dir=folder, cuda=False, **flags))
+        script.train(replace(args, run_dir=folder))
 
 
 def stalled_evaluation(script: Any, game: str, each_step: Callable[[], None]) -> None:
