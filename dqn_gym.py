@@ -204,26 +204,20 @@ class QNetwork(nn.Module):
         self.scale = 1 / float(space.high.max()) if space.dtype == np.uint8 else 1.0
         if self.is_image:
             height, width, channels = space.shape
-            self.convolution = nn.Sequential(nn.Conv2d(channels, 16, 3), nn.ReLU(inplace=True))
-            self.network = nn.Sequential(
-                nn.Linear(16 * (height - 2) * (width - 2), 128),
-                nn.ReLU(inplace=True),
-                nn.Linear(128, num_actions),
-            )
+            self.convolution = nn.Conv2d(channels, 16, 3)
+            sizes = [16 * (height - 2) * (width - 2), 128]
         else:
-            self.network = nn.Sequential(
-                nn.Linear(space.shape[0], 120),
-                nn.ReLU(inplace=True),
-                nn.Linear(120, 84),
-                nn.ReLU(inplace=True),
-                nn.Linear(84, num_actions),
-            )
+            sizes = [space.shape[0], 120, 84]
+        self.hidden = nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))
+        self.output = nn.Linear(sizes[-1], num_actions)
 
-    def forward(self, obs: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
         """[batch, ...] observations -> [batch, action] values."""
         if self.is_image:  # channels stay last in memory, so neither permute copies anything
-            obs = self.convolution(obs.permute(0, 3, 1, 2) * self.scale).permute(0, 2, 3, 1).flatten(1)
-        return self.network(obs)
+            x = self.convolution(x.permute(0, 3, 1, 2) * self.scale).relu_().permute(0, 2, 3, 1).flatten(1)
+        for layer in self.hidden:
+            x = layer(x).relu_()  # at this size, calling an nn.ReLU costs more than its work
+        return self.output(x)
 
 
 def make_network(args: Args, num_actions: int) -> nn.Module:
@@ -272,8 +266,10 @@ class Agent:
             # >>> bootstrap
             network = self.q_network if self.args.bootstrap == "online" else self.target_network
             next_values = network(batch.next_obs)
-            chooser = self.q_network(batch.next_obs) if self.args.double else next_values
-            next_q = next_values.gather(1, chooser.argmax(1, keepdim=True)).squeeze(1)
+            if self.args.double:
+                next_q = next_values.gather(1, self.q_network(batch.next_obs).argmax(1, keepdim=True)).squeeze(1)
+            else:
+                next_q = next_values.amax(1)
             # <<< bootstrap
             y = batch.rewards + self.args.gamma**batch.steps * (1 - batch.terminated) * next_q
         q = self.q_network(batch.obs).gather(1, batch.actions).squeeze(1)
@@ -675,21 +671,20 @@ class Replay(ReplayBuffer):
 
     def sample(self, batch_size: int) -> Batch:  # type: ignore[override]
         index = self.rng.integers(self.size(), size=batch_size)
-        while (redraw := ~self.is_whole(index)).any():
+        while self.n_step > 1 and (redraw := ~self.is_whole(index)).any():
             index[redraw] = self.rng.integers(self.size(), size=redraw.sum())
         return self.batch_at(index)
 
     def batch_at(self, index: np.ndarray) -> Batch:
         steps, k = self.window_lengths(index), np.arange(self.n_step)
-        first = self._get_samples(index)
-        last = self._get_samples((index + steps - 1) % self.buffer_size) if self.n_step > 1 else first
+        last = (index + steps - 1) % self.buffer_size
         rewards = self.rewards[(index[:, None] + k) % self.buffer_size, 0] * (k < steps[:, None])
         return Batch(
-            obs=first.observations,
-            actions=first.actions,
+            obs=torch.from_numpy(self.observations[index, 0]),
+            actions=torch.from_numpy(self.actions[index, 0]),
             rewards=torch.from_numpy((rewards @ self.gamma**k).astype(np.float32)),
-            next_obs=last.next_observations,
-            terminated=last.dones[:, 0],
+            next_obs=torch.from_numpy(self.next_observations[last, 0]),
+            terminated=torch.from_numpy(self.dones[last, 0] - self.timeouts[last, 0]),
             steps=torch.from_numpy(steps.astype(np.float32)),
         )
 
@@ -963,9 +958,8 @@ class Log:
 
     @contextmanager
     def opened(self, args: Args, config: dict[str, Any], step: int) -> Iterator[None]:
-        with self.path.open("ab") as file:
-            file.truncate(self.size)  # the lines after the checkpoint will be written again
-        with ExitStack() as stack:
+        with self.path.open("a", buffering=1) as self.file, ExitStack() as stack:
+            self.file.truncate(self.size)  # the lines after the checkpoint will be written again
             self.mirrors = [stack.enter_context(Tracker(args, config))]
             if args.tensorboard:
                 self.mirrors.append(stack.enter_context(Board(self.path, step)))
@@ -993,8 +987,7 @@ class Log:
 
     def write(self, step: int, rows: list[dict[str, Any]], videos: Sequence[Path] = ()) -> None:
         rows = json.loads(json.dumps(rows), parse_constant=lambda _: None)  # strict JSON has no NaN or infinity
-        with self.path.open("a") as file:
-            file.writelines(json.dumps({"global_step": step, **row}) + "\n" for row in rows)
+        self.file.write("".join(json.dumps({"global_step": step, **row}) + "\n" for row in rows))
         for mirror in self.mirrors:
             mirror.log(step, rows, videos)
 
@@ -1537,7 +1530,6 @@ class Run:
             self.logger.write_means(self.step, row)
 
     def write(self, rows: list[dict[str, Any]], videos: Sequence[Path] = ()) -> None:
-        self.check_finite()
         self.logger.write(self.step, rows, videos)
 
     def check_finite(self) -> None:

@@ -1059,9 +1059,8 @@ class Log:
 
     @contextmanager
     def opened(self, args: Args, config: dict[str, Any], step: int) -> Iterator[None]:
-        with self.path.open("ab") as file:
-            file.truncate(self.size)  # the lines after the checkpoint will be written again
-        with ExitStack() as stack:
+        with self.path.open("a", buffering=1) as self.file, ExitStack() as stack:
+            self.file.truncate(self.size)  # the lines after the checkpoint will be written again
             self.mirrors = [stack.enter_context(Tracker(args, config))]
             if args.tensorboard:
                 self.mirrors.append(stack.enter_context(Board(self.path, step)))
@@ -1089,8 +1088,7 @@ class Log:
 
     def write(self, step: int, rows: list[dict[str, Any]], videos: Sequence[Path] = ()) -> None:
         rows = json.loads(json.dumps(rows), parse_constant=lambda _: None)  # strict JSON has no NaN or infinity
-        with self.path.open("a") as file:
-            file.writelines(json.dumps({"global_step": step, **row}) + "\n" for row in rows)
+        self.file.write("".join(json.dumps({"global_step": step, **row}) + "\n" for row in rows))
         for mirror in self.mirrors:
             mirror.log(step, rows, videos)
 
@@ -1633,7 +1631,6 @@ class Run:
             self.logger.write_means(self.step, row)
 
     def write(self, rows: list[dict[str, Any]], videos: Sequence[Path] = ()) -> None:
-        self.check_finite()
         self.logger.write(self.step, rows, videos)
 
     def check_finite(self) -> None:
