@@ -38,6 +38,10 @@ def test_the_small_environments_are_timed_beside_the_peer(capsys, monkeypatch):
     assert first_cells(capsys, monkeypatch, "small") >= {"CartPole-v1", "MinAtar/Breakout-v0", "dqn_gym"}
 
 
+def test_every_agent_takes_turns_with_the_peer(capsys, monkeypatch):
+    assert first_cells(capsys, monkeypatch, "agents") >= {speed.PEER, *AGENTS}
+
+
 def test_the_host_is_timed_on_the_gpus_path_and_its_bytes_are_counted():
     ((seconds, traffic),) = quickly_apart(speed.beside_the_release, turns.time_host, "Breakout", 20)
     assert seconds.keys() == {"emulator", "release", "today"}

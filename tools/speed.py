@@ -20,7 +20,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from io import StringIO, TextIOWrapper
 from pathlib import Path
@@ -47,14 +47,15 @@ SMALL_REPLAY, EPSILON, LEARNING_STARTS = 20_000, 0.01, 800
 WARM_UP = 1000  # steps, up to an agent's first log line
 GRAPHS = [False, True] if torch.cuda.is_available() else [False]
 THREADS = sorted({1, torch.get_num_threads()})
-Part = Literal["peer", "step", "replay", "parallel", "host", "release", "small"]
+Part = Literal["peer", "agents", "step", "replay", "parallel", "host", "release", "small"]
 
 
 @dataclass
 class Args:
     parts: tuple[Part, ...] = get_args(Part)
-    """peer: whole runs; step: the parts of a step; replay: a full replay and its checkpoint; parallel: a run a core;
-    host: the CPU's share of a GPU run; release: training and evaluation beside the release; small: dqn_gym.py"""
+    """peer: whole runs, and their memory; agents: the same in short turns; step: the parts of a step; replay: a full
+    replay and its checkpoint; parallel: a run a core; host: the CPU's share of a GPU run; release: training and
+    evaluation beside the release; small: dqn_gym.py"""
     rounds: int = 5
     """turns for each rival"""
     steps: int = 2000
@@ -118,11 +119,18 @@ def run_ours(name: str, steps: int, graphs: bool = GRAPHS[-1], size: int = SMALL
 
 def run_peer(steps: int) -> tuple[float, int]:
     ours = settings(BASE, steps)
-    env = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", seed=ours.seed), 4)
-    model = make_peer("CnnPolicy", env, ours).learn(WARM_UP)
+    model = make_atari_peer(ours).learn(WARM_UP)
     began = clock()
     model.learn(steps, reset_num_timesteps=False)
     return steps / (clock() - began), peak_memory()
+
+
+def make_atari_peer(ours: Any) -> DQN:
+    return make_peer("CnnPolicy", VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", seed=ours.seed), 4), ours)
+
+
+def learn_in_turns(model: DQN, each_step: Callable[[], Any]) -> None:
+    model.learn(sys.maxsize, callback=lambda *_: each_step() or True)
 
 
 def make_peer(policy: str, env: Any, ours: Any, **network: Any) -> DQN:
@@ -165,6 +173,23 @@ def peer(args: Args) -> None:
             for name, speed, peak in zip(rivals, speeds, memory, strict=True)
         ),
     )
+
+
+def time_agents(steps: int, graphs: bool) -> dict[str, float]:
+    flags = partial(settings, steps=steps, learning_starts=turns.WARM_UP // 2, cuda_graphs=graphs)
+    rivals = {name: partial(turns.train, script, flags(name)) for name, script in AGENTS.items()}
+    return turns.take_turns({PEER: partial(learn_in_turns, make_atari_peer(flags(BASE))), **rivals}, steps)
+
+
+def agents(args: Args) -> None:
+    for graphs in GRAPHS:
+        rounds = [apart(time_agents, args.steps // 2 + 1, graphs)[0] for _ in range(args.rounds)]
+        rows = ([name, *beside_the_peer(rounds, name)] for name in rounds[0])
+        table(["Breakout in short turns" + mode(graphs), "steps a second", f"times {PEER}"], *rows)
+
+
+def beside_the_peer(rounds: list[dict[str, float]], name: str) -> tuple[str, str]:
+    return spread([1 / x[name] for x in rounds]), spread([x[PEER] / x[name] for x in rounds], 2)
 
 
 @contextmanager
@@ -402,11 +427,7 @@ def time_small(env_id: str, steps: int, threads: int, graphs: bool) -> dict[str,
         "minatar": {"features_extractor_class": OneConvolution, "net_arch": [128]},
     }
     model = make_peer("MlpPolicy", gym.make(env_id), ours, **networks[ours.preset])
-
-    def theirs(each_step: Callable[[], Any]) -> None:
-        model.learn(ours.total_timesteps, callback=lambda *_: each_step() or True)
-
-    return turns.take_turns({PEER: theirs, "ours": partial(turns.train, GYM, ours)}, steps)
+    return turns.take_turns({PEER: partial(learn_in_turns, model), "ours": partial(turns.train, GYM, ours)}, steps)
 
 
 def small(args: Args) -> None:
@@ -414,8 +435,7 @@ def small(args: Args) -> None:
     tasks = {"CartPole-v1": 5 * args.steps, "MinAtar/Breakout-v0": 2 * args.steps}
     for env_id, threads, graphs in itertools.product(tasks, THREADS, GRAPHS):
         rounds = [apart(time_small, env_id, tasks[env_id], threads, graphs)[0] for _ in range(args.rounds)]
-        speeds, ratios = [1 / x["ours"] for x in rounds], [x[PEER] / x["ours"] for x in rounds]
-        rows.append([env_id + mode(graphs), str(threads), spread(speeds), spread(ratios, 2)])
+        rows.append([env_id + mode(graphs), str(threads), *beside_the_peer(rounds, "ours")])
     table(["dqn_gym", "threads", "steps a second", f"times {PEER}"], *rows)
 
 

@@ -1,6 +1,6 @@
 """Ratios of speeds on a machine whose speed drifts: the rivals run in threads of one process, 50 steps at a time.
 
-The parts `host`, `release` and `small` of tools/speed.py use these. Each patches things, so it needs its own process.
+Several parts of tools/speed.py use these. They patch torch or an agent, so each needs a process of its own.
 """
 
 import itertools
