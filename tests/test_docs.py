@@ -1,9 +1,11 @@
 """The manual's examples work, and its links lead somewhere."""
 
+import itertools
 import math
 import re
 from pathlib import Path
 
+import evidence
 import pytest
 import torch
 from cuda_standin import pretend_cuda
@@ -68,3 +70,20 @@ def test_links(page):
         target = page.parent / name if name else page
         assert target.exists()
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower().replace("'", "")
+
+
+def test_the_tables_of_the_small_study_come_from_its_data(capsys):
+    evidence.main(ROOT / "docs/data/small-period")
+    assert capsys.readouterr().out.strip() in (ROOT / "docs/learning.md").read_text()
+
+
+def test_a_studys_table_by_hand(capsys):
+    runs, curves = ["run,method,game,state,score,config/target_network_frequency"], ["run,metric,value"]
+    for i, (agent, score) in enumerate(itertools.product(["DQN", "FR"], [0, 10, 20])):
+        runs.append(f"r{i},{agent} T=5,Maze-v0,finished,{score - 100 * (agent == 'FR')},5")
+        curves += [f"r{i},charts/target_update_norm,{x}" for x in (1, 2)] + [f"r{i},charts/episodic_return,9"]
+    Path("runs.csv").write_text("\n".join([*runs, "r9,FR T=5,Maze-v0,unfinished,,5"]))
+    Path("curves.csv").write_text("\n".join(curves))
+    evidence.main(Path())
+    # The margins are t(2) × 10 / √3 = 16.9, and t(4) × √(200 / 3) = 17.4.
+    assert "| FR, T = 5 | 3 | −90 ± 17 | −100 (−117 to −83) | 1.50 ± 0.00 |" in capsys.readouterr().out
