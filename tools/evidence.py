@@ -32,7 +32,8 @@ def tables(runs: pd.DataFrame) -> str:
         lines += [f"| {game} | seeds | final score | minus DQN's | distance between syncs |", "|---|---|---|---|---|"]
         for (period, agent), seeds in of_game.groupby(["period", "agent"]):
             dqn = of_game[(of_game.period == period) & (of_game.agent == "DQN")]
-            lead = "{:+z.0f} ({:+z.0f} to {:+z.0f})".format(*difference(seeds.score.to_numpy(), dqn.score.to_numpy()))
+            value, low, high = difference(seeds.score.to_numpy(), dqn.score.to_numpy())
+            lead = f"{value:+z.0f} ({low:+z.0f} to {high:+z.0f})"
             cells = [with_margin(seeds.score, 0), "" if agent == "DQN" else lead, with_margin(seeds.distance, 2)]
             lines.append(f"| {agent}, T = {period} | {len(seeds)} | {' | '.join(cells)} |".replace("-", "−"))
         lines.append("")
