@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import evidence
+import pandas as pd
 import pytest
 import torch
 from cuda_standin import pretend_cuda
@@ -15,6 +16,7 @@ import dqn_fr_atari as fr
 import dqn_pro_atari as pro
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LEARNING = (ROOT / "docs/learning.md").read_text()
 RECIPES = dict(re.findall(r"### (.*?)\n.*?```diff\n(.*?)```", (ROOT / "docs/add-your-own.md").read_text(), re.DOTALL))
 QUICK = dict(total_timesteps=80, target_network_frequency=14, eval_episodes=0)
 
@@ -74,7 +76,13 @@ def test_links(page):
 
 def test_the_tables_of_the_small_study_come_from_its_data(capsys):
     evidence.main(ROOT / "docs/data/small-period")
-    assert capsys.readouterr().out.strip() in (ROOT / "docs/learning.md").read_text()
+    assert capsys.readouterr().out.strip() in LEARNING
+
+
+def test_the_scores_of_the_quick_check_come_from_its_data():
+    scores = pd.read_csv(ROOT / "docs/data/quick-check/runs.csv").pivot(index="method", columns="seed", values="score")
+    for method in ("DQNPro", "FR"):
+        assert f"| {method} | {' | '.join(f'{x:.0f}' for x in scores.loc[method])} |" in LEARNING
 
 
 def test_a_studys_table_by_hand(capsys):
