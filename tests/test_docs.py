@@ -95,3 +95,14 @@ def test_a_studys_table_by_hand(capsys):
     evidence.main(Path())
     # The margins are t(2) × 10 / √3 = 16.9, and t(4) × √(200 / 3) = 17.4.
     assert "| FR, T = 5 | 3 | −90 ± 17 | −100 (−117 to −83) | 1.50 ± 0.00 |" in capsys.readouterr().out
+
+
+def test_the_four_rooms_table_by_hand(capsys):
+    returns = {"dql,0.9,0.5,,,": (0, 0.2), "tn,0.9,0.5,,,10": (-1, 1), "pro,0.9,0.5,,0.2,10": (-1, -1)}
+    returns |= {"fr,0.9,0.5,1,,10": (0, 0, 9), "fr,0.9,0.5,1,,20": (0.5, 0.7)}  # only one setting has a third seed
+    rows = [f"{setting},{seed},{x},0" for setting, seeds in returns.items() for seed, x in enumerate(seeds)]
+    Path("results.csv").write_text("\n".join(["method,gamma,epsilon,kappa,c,period,seed,return,q_error", *rows]))
+    evidence.main(Path())
+    _, dql, *_, best_fr, lead = capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
+    assert (dql, best_fr) == ("0.10 (0.00 to 0.20)", "0.60 (0.50 to 0.70)<br>κ = 1, T = 20")
+    assert lead == "+0.50 (+0.50 to +0.50)"  # over DQL, and paired by seed

@@ -1,15 +1,18 @@
-"""Prints the tables of docs/learning.md for a study of dqn_gym.py, from its pairs of runs.csv and curves.csv.
+"""Prints the manual's tables for a study, from its stored results.
 
-python tools/evidence.py docs/data/small-period
+python tools/evidence.py docs/data/small-period   # pairs of runs.csv and curves.csv, from dqn_gym.py's runs
+python tools/evidence.py docs/data/four-rooms     # a results.csv of four_rooms_fr.py
 """
 
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import tyro
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+import four_rooms_fr as maze
 from plot_results import difference, mean_and_margin
 
 
@@ -40,11 +43,37 @@ def tables(runs: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
+def with_interval(seeds: pd.Series, sign: str = "") -> str:
+    return "{:{s}z.2f} ({:{s}z.2f} to {:{s}z.2f})".format(*maze.estimate(seeds.to_numpy(), np.mean), s=sign)
+
+
+def four_rooms_table(results: maze.Results) -> str:
+    """The return of each method's best setting, and FR's lead over the better of DQL and TN, seed by seed."""
+    runs = pd.DataFrame(
+        run._asdict() | {"setting": maze.label(run), "score": score} for run, (score, _) in results.items()
+    )
+    lines = ["| γ, ε | DQL | TN | Pro | FR | FR's lead |", "|---|---|---|---|---|---|"]
+    for (gamma, epsilon), task in runs.groupby(["gamma", "epsilon"]):
+        scores = task.pivot(index="seed", columns="setting", values="score").dropna()  # the seeds that all have run
+        best = {method: scores[rows.setting.unique()].mean().idxmax() for method, rows in task.groupby("method")}
+        cells = [
+            f"{with_interval(scores[best[method]])}<br>{best[method].partition(', ')[2]}".removesuffix("<br>")
+            for method in ("dql", "tn", "pro", "fr")
+        ]
+        rival = scores[[best["dql"], best["tn"]]].mean().idxmax()
+        lead = with_interval(scores[best["fr"]] - scores[rival], "+")
+        lines.append(f"| {gamma:g}, {epsilon:g} | {' | '.join(cells)} | {lead} |".replace("-", "−"))
+    return "\n".join(lines)
+
+
 def main(folder: Path, /) -> None:
-    if not any(folder.rglob("runs.csv")):
-        print(f"error: there is no runs.csv under {folder}", file=sys.stderr)
+    if (folder / "results.csv").exists():
+        print(four_rooms_table(maze.read_results(folder / "results.csv")))
+    elif any(folder.rglob("runs.csv")):
+        print(tables(read_study(folder)))
+    else:
+        print(f"error: {folder} has no results.csv, and no runs.csv at any depth", file=sys.stderr)
         sys.exit(2)
-    print(tables(read_study(folder)))
 
 
 if __name__ == "__main__":
