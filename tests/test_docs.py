@@ -16,7 +16,6 @@ import dqn_fr_atari as fr
 import dqn_pro_atari as pro
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-LEARNING = (ROOT / "docs/learning.md").read_text()
 RECIPES = dict(re.findall(r"### (.*?)\n.*?```diff\n(.*?)```", (ROOT / "docs/add-your-own.md").read_text(), re.DOTALL))
 QUICK = dict(total_timesteps=80, target_network_frequency=14, eval_episodes=0)
 
@@ -74,15 +73,25 @@ def test_links(page):
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower().replace("'", "")
 
 
-def test_the_tables_of_the_small_study_come_from_its_data(capsys):
-    evidence.main(ROOT / "docs/data/small-period")
-    assert capsys.readouterr().out.strip() in LEARNING
+@pytest.mark.parametrize(("study", "page"), [("small-period", "learning.md"), ("four-rooms", "four-rooms.md")])
+def test_the_tables_of_a_study_come_from_its_data(study, page, capsys):
+    evidence.main(ROOT / "docs/data" / study)
+    assert capsys.readouterr().out.strip() in (ROOT / "docs" / page).read_text()
+
+
+def test_a_folder_that_holds_no_whole_study_is_refused(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        evidence.main(ROOT / "docs/data/four-rooms-long")
+    assert "with all four methods" in capsys.readouterr().err
 
 
 def test_the_scores_of_the_quick_check_come_from_its_data():
     scores = pd.read_csv(ROOT / "docs/data/quick-check/runs.csv").pivot(index="method", columns="seed", values="score")
     for method in ("DQNPro", "FR"):
-        assert f"| {method} | {' | '.join(f'{x:.0f}' for x in scores.loc[method])} |" in LEARNING
+        assert (
+            f"| {method} | {' | '.join(f'{x:.0f}' for x in scores.loc[method])} |"
+            in (ROOT / "docs/learning.md").read_text()
+        )
 
 
 def test_a_studys_table_by_hand(capsys):

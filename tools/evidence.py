@@ -67,12 +67,15 @@ def four_rooms_table(results: maze.Results) -> str:
 
 
 def main(folder: Path, /) -> None:
-    if (folder / "results.csv").exists():
-        print(four_rooms_table(maze.read_results(folder / "results.csv")))
+    results = maze.read_results(folder / "results.csv") if (folder / "results.csv").exists() else {}
+    if {run.method for run in results} == maze.NAMES.keys():
+        print(four_rooms_table(results))
     elif any(folder.rglob("runs.csv")):
         print(tables(read_study(folder)))
     else:
-        print(f"error: {folder} has no results.csv, and no runs.csv at any depth", file=sys.stderr)
+        print(
+            f"error: {folder} has no results.csv with all four methods, and no runs.csv at any depth", file=sys.stderr
+        )
         sys.exit(2)
 
 
