@@ -1,6 +1,5 @@
 """The manual's examples work, and its links lead somewhere."""
 
-import itertools
 import math
 import re
 from pathlib import Path
@@ -94,16 +93,30 @@ def test_the_scores_of_the_quick_check_come_from_its_data():
         )
 
 
-def test_a_studys_table_by_hand(capsys):
+@pytest.mark.parametrize(
+    ("scores", "row"),
+    [
+        (  # The margins are t(2) × 10 / √3 = 16.9, and t(4) × √(200 / 3) = 17.4.
+            {("DQN", 5): [0, 10, 20], ("FR", 5): [-100, -90, -80], ("DQN", 6): [99]},
+            "| FR, T = 5 | 3 | −90 ± 17 | −100 (−117 to −83) | 1.50 ± 0.00 |",
+        ),
+        (  # Two seeds give no interval.
+            {("DQN", 5): [1, 2], ("FR", 5): [4, 6], ("FR with the pull", 5): [3, 3.4]},
+            "| FR with the pull | 2 | 3.2 | +1.7 | −1.8 | 1.50 |",
+        ),
+    ],
+)
+def test_a_studys_table_by_hand(scores, row, capsys):
     runs, curves = ["run,method,game,state,score,config/target_network_frequency"], ["run,metric,value"]
-    for i, (agent, score) in enumerate(itertools.product(["DQN", "FR"], [0, 10, 20])):
-        runs.append(f"r{i},{agent} T=5,Maze-v0,finished,{score - 100 * (agent == 'FR')},5")
-        curves += [f"r{i},charts/target_update_norm,{x}" for x in (1, 2)] + [f"r{i},charts/episodic_return,9"]
-    Path("runs.csv").write_text("\n".join([*runs, "r9,FR T=5,Maze-v0,unfinished,,5"]))
+    for (agent, period), seeds in scores.items():
+        for score in seeds:
+            name = f"r{len(runs)}"
+            runs.append(f"{name},{agent} T={period},Maze-v0,finished,{score},{period}")
+            curves += [f"{name},charts/target_update_norm,{x}" for x in (1, 2)] + [f"{name},charts/episodic_return,9"]
+    Path("runs.csv").write_text("\n".join([*runs, "r99,FR T=5,Maze-v0,unfinished,,5"]))
     Path("curves.csv").write_text("\n".join(curves))
     evidence.main(Path())
-    # The margins are t(2) × 10 / √3 = 16.9, and t(4) × √(200 / 3) = 17.4.
-    assert "| FR, T = 5 | 3 | −90 ± 17 | −100 (−117 to −83) | 1.50 ± 0.00 |" in capsys.readouterr().out
+    assert row in capsys.readouterr().out
 
 
 def test_the_four_rooms_table_by_hand(capsys):

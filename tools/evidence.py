@@ -26,19 +26,32 @@ def read_study(folder: Path) -> pd.DataFrame:
 
 def with_margin(seeds: pd.Series, digits: int) -> str:
     mean, margin = mean_and_margin(seeds.to_numpy())
-    return f"{mean:.{digits}f} ± {margin:.{digits}f}"
+    return f"{mean:.{digits}f}" + (f" ± {margin:.{digits}f}" if np.isfinite(margin) else "")
+
+
+def lead_over(baseline: pd.Series, seeds: pd.Series, digits: int) -> str:
+    value, low, high = difference(seeds.to_numpy(), baseline.to_numpy())
+    return f"{value:+z.{digits}f}" + (f" ({low:+z.{digits}f} to {high:+z.{digits}f})" if np.isfinite(low) else "")
 
 
 def tables(runs: pd.DataFrame) -> str:
+    digits = 1 if runs.score.abs().max() < 100 else 0
+    baselines = {"DQN": set(runs.agent) - {"DQN"}, "FR": set(runs.agent) & {"FR with the pull"}}
+    leads = {f"minus {name}'s": (name, agents) for name, agents in baselines.items() if agents}
     lines = []
     for game, of_game in runs.groupby("game"):
-        lines += [f"| {game} | seeds | final score | minus DQN's | distance between syncs |", "|---|---|---|---|---|"]
+        header = [game, "seeds", "final score", *leads, "distance between syncs"]
+        lines += [f"| {' | '.join(header)} |", "|---" * len(header) + "|"]
         for (period, agent), seeds in of_game.groupby(["period", "agent"]):
-            dqn = of_game[(of_game.period == period) & (of_game.agent == "DQN")]
-            value, low, high = difference(seeds.score.to_numpy(), dqn.score.to_numpy())
-            lead = f"{value:+z.0f} ({low:+z.0f} to {high:+z.0f})"
-            cells = [with_margin(seeds.score, 0), "" if agent == "DQN" else lead, with_margin(seeds.distance, 2)]
-            lines.append(f"| {agent}, T = {period} | {len(seeds)} | {' | '.join(cells)} |".replace("-", "−"))
+            peers = of_game[of_game.period == period]
+            cells = [f"{agent}, T = {period}" if runs.period.nunique() > 1 else agent, str(len(seeds))]
+            cells.append(with_margin(seeds.score, digits))
+            for name, agents in leads.values():
+                cells.append(
+                    lead_over(peers.score[peers.agent == name], seeds.score, digits) if agent in agents else ""
+                )
+            cells.append(with_margin(seeds.distance, 2))
+            lines.append(f"| {' | '.join(cells)} |".replace("-", "−"))
         lines.append("")
     return "\n".join(lines)
 
