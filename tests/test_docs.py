@@ -72,7 +72,10 @@ def test_links(page):
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower().replace("'", "")
 
 
-@pytest.mark.parametrize(("study", "page"), [("small-period", "learning.md"), ("four-rooms", "four-rooms.md")])
+@pytest.mark.parametrize(
+    ("study", "page"),
+    [("small-period", "learning.md"), ("small-minatar", "learning.md"), ("four-rooms", "four-rooms.md")],
+)
 def test_the_tables_of_a_study_come_from_its_data(study, page, capsys):
     evidence.main(ROOT / "docs/data" / study)
     assert capsys.readouterr().out.strip() in (ROOT / "docs" / page).read_text()
