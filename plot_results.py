@@ -1674,7 +1674,8 @@ def report(args: Args) -> pd.DataFrame:
     for text in notes:
         print(f"note: {text}", file=sys.stderr)
     columns = ["method", "games", "runs", "diverged", *AGGREGATES, *["atari5"] * int(summary.atari5.notna().any())]
-    print(summary[columns].to_string(index=False, float_format="%.3f"))
+    shown = summary[columns] if runs.human.notna().any() else scores_table(runs)
+    print(shown.to_string(index=False, float_format="%.3f"))
     print(f"tables and {len(saving)} figures: {args.out}")
     return summary
 

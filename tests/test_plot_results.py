@@ -109,6 +109,13 @@ def test_the_interquartile_mean_against_steps():
     assert plot.along_curve([np.array([[0, 0, 0, 1, 1, 1.0]]).T], plot.iqm).ravel() == approx([0.5, 0, 1])
 
 
+def test_raw_scores_are_printed_if_no_game_has_a_human_score():
+    fake_seeds([3, 5], game="Pooyan")
+    assert report("runs").out.splitlines()[1].split() == ["DQN", "Pooyan", "4.000", "1.414", "2", "0"]
+    fake_run(game="Pong")
+    assert "optimality_gap" in report("runs").out
+
+
 def test_the_atari5_estimate():
     # In percent, log₁₀(1 + h) is 2, 0 (below random play), 1, 3 and 2.
     by_hand = 10 ** (2 * 0.3820 + 0.3108 + 3 * 0.1241 + 2 * 0.0805) - 1
