@@ -41,7 +41,7 @@ gpu-check: test-gpu
 lint: setup
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
-	"$(BIN)/mypy" $(wildcard *.py tools/*.py)
+	"$(BIN)/mypy" $(wildcard *.py) dqnpro tools
 	"$(BIN)/shellcheck" .ci/run $(wildcard *.sh tools/*.sh)
 
 # Makes each agent the text of dqn_atari.py around its own blocks.

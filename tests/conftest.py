@@ -8,7 +8,7 @@ os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # so that a GPU's convolutions can be 
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("helpers")
+pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell ignores these in its background jobs, and the agents would leave them ignored.
@@ -24,7 +24,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def tiny():
     """From here to the module's end the agents have a tiny network, which is enough where the folder is the subject."""
-    from helpers import AGENTS, shrink_network
+    from support.agents import AGENTS, shrink_network
 
     with pytest.MonkeyPatch.context() as patch:
         for script in AGENTS.values():

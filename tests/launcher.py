@@ -15,7 +15,8 @@ from pathlib import Path
 from unittest import mock
 
 import sweep
-from helpers import ROOT
+
+from support.agents import ROOT
 
 HOSTILE = "a b;$(touch pwned)'\"`touch pwned`%j*"
 ENVIRONMENT = os.environ | {"PYTHON": sys.executable}

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pandas as pd
-from helpers import LEARNERS
 
 import plot_results as plot
+from support.agents import LEARNERS
 
 
 def fake_run(algorithm="dqn_atari", game="Freeway", seed=0, scores=(1.0,), end="model.pt", scripts=LEARNERS, **flags):

@@ -2,9 +2,9 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
-from helpers import argv, assert_refused, command, every_agent
 
 import dqn_pro_atari as pro
+from support.agents import argv, assert_refused, command, every_agent
 
 NAN, INF = float("nan"), float("inf")
 OUT_OF_RANGE = {

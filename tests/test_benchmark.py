@@ -10,7 +10,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, argv, assert_same_run, contents, small_run, wandb_runs
+
+import dqn_pro_atari as pro
 from launcher import (
     ENVIRONMENT,
     HOSTILE,
@@ -27,8 +28,7 @@ from launcher import (
     wait_until,
     waiting_agent,
 )
-
-import dqn_pro_atari as pro
+from support.agents import ROOT, argv, assert_same_run, contents, small_run, wandb_runs
 
 EIGHT_CORES = {"SLURM_CPUS_PER_TASK": "8", "OMP_NUM_THREADS": ""}
 

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from cuda_standin import pretend_cuda
-from helpers import (
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import dqn_pro_atari as pro
+from support.agents import (
     ROOT,
     argv,
     assert_refused,
@@ -23,9 +25,7 @@ from helpers import (
     stopped_run,
     weights,
 )
-from torch.utils._python_dispatch import TorchDispatchMode
-
-import dqn_pro_atari as pro
+from support.cuda_standin import pretend_cuda
 
 FLAGS = dict(total_timesteps=100, train_frequency=4, eval_frequency=0)  # six updates before the stop, nine after it
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")

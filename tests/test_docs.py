@@ -8,11 +8,11 @@ import evidence
 import pandas as pd
 import pytest
 import torch
-from cuda_standin import pretend_cuda
-from helpers import ROOT, assert_same_run, changed_copy, logged, small_run, stopped_run, weights
 
 import dqn_fr_atari as fr
 import dqn_pro_atari as pro
+from support.agents import ROOT, assert_same_run, changed_copy, logged, small_run, stopped_run, weights
+from support.cuda_standin import pretend_cuda
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RECIPES = dict(re.findall(r"### (.*?)\n.*?```diff\n(.*?)```", (ROOT / "docs/add-your-own.md").read_text(), re.DOTALL))

@@ -4,10 +4,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from ale_py import Action
-from helpers import after_call, both_presets
 from stable_baselines3.common import atari_wrappers as sb3
 
 import dqn_atari as dqn
+from support.agents import after_call, both_presets
 
 GAMES = sorted(spec.name for spec in gym.registry.values() if spec.namespace == "ALE")
 

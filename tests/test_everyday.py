@@ -9,10 +9,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import argv, assert_refused, assert_same_run, command, contents, every_learner, small_run, stopped_run
-from test_resume import send
 
 import dqn_pro_atari as pro
+from support.agents import (
+    argv,
+    assert_refused,
+    assert_same_run,
+    command,
+    contents,
+    every_learner,
+    small_run,
+    stopped_run,
+)
+from test_resume import send
 
 pytestmark = pytest.mark.usefixtures("tiny")
 QUICK = dict(total_timesteps=60, eval_episodes=0)

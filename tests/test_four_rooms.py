@@ -9,12 +9,21 @@ import filelock
 import numpy as np
 import pytest
 import torch
-from helpers import after_call, assert_refused, assert_truetype, closed_pipe, command, help_in, in_process, wandb_runs
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import four_rooms_fr as rooms
 from four_rooms_fr import CELLS, GOAL, NEXT, REWARD, START, Run
+from support.agents import (
+    after_call,
+    assert_refused,
+    assert_truetype,
+    closed_pipe,
+    command,
+    help_in,
+    in_process,
+    wandb_runs,
+)
 
 CPU = torch.device("cpu")
 RESULTS = Path("results.csv")

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from helpers import assert_same_run, changed_copy, every_learner, logged, small_run, stopped_run, weights
-from test_resume import go_on, stop
 
 import dqn_pro_atari as pro
+from support.agents import assert_same_run, changed_copy, every_learner, logged, small_run, stopped_run, weights
+from test_resume import go_on, stop
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 

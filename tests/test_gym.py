@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import ROOT, argv, assert_refused, assert_same_run, command, logged, small_run, stopped_run, weights
 from hypothesis import given
 from hypothesis import strategies as st
-from test_replay import episodes
-from test_updates import batch_of, exactly, table_agent
 
 import dqn_gym
+from support.agents import ROOT, argv, assert_refused, assert_same_run, command, logged, small_run, stopped_run, weights
+from test_replay import episodes
+from test_updates import batch_of, exactly, table_agent
 
 
 @pytest.mark.parametrize(

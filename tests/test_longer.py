@@ -10,7 +10,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import (
+
+import dqn_per_atari as per
+import dqn_pro_atari as pro
+from release import released
+from support.agents import (
     after_call,
     argv,
     assert_same_run,
@@ -23,10 +27,6 @@ from helpers import (
     stopped_run,
     weights,
 )
-from release import released
-
-import dqn_per_atari as per
-import dqn_pro_atari as pro
 
 pytestmark = pytest.mark.usefixtures("tiny")
 SHORT = dict(total_timesteps=70, keep_checkpoint=True)

@@ -4,10 +4,10 @@ import copy
 
 import numpy as np
 import torch
-from helpers import logged, small_run, weights
-from test_emulator import wrapped
 
 import dqn_pro_atari as pro
+from support.agents import logged, small_run, weights
+from test_emulator import wrapped
 
 FLAGS = dict(env_id="MsPacman", total_timesteps=400, learning_starts=300, batch_size=16, buffer_size=500, c=0.01)
 FLAGS |= dict(target_network_frequency=30, exploration_steps=50, end_e=0.3, max_episode_steps=999, cuda=False)

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.stats
-from helpers import AGENTS, assert_refused, logged, small_run
 from pytest import approx
+
+import plot_results as plot
 from reports import (
     curves,
     drawn,
@@ -25,8 +26,7 @@ from reports import (
     table,
     write_dopamine,
 )
-
-import plot_results as plot
+from support.agents import AGENTS, assert_refused, logged, small_run
 
 GAMES = {"Enduro": [0.0, 0.2, 0.4, 2.2], "Freeway": [0.5, 0.6, 0.9, 1.2], "Venture": [3.0, 3.0, 4.0, 6.0]}
 EVERY_REPORT = {"aggregates", "iqm_curves", "learning_curves", "performance_profiles", "sync_distance"}

@@ -7,13 +7,13 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import changed_copy, frame, logged, small_run, weights
 from pytest import approx
-from test_emulator import wrapped
 from torch import nn
 
 import dqn_per_atari as per
 import rainbow_pro_atari as rainbow
+from support.agents import changed_copy, frame, logged, small_run, weights
+from test_emulator import wrapped
 
 ATOMS = torch.tensor([-2.0, -1, 0, 1, 2], dtype=torch.float64)
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import AGENTS, SMALL, both_presets, contents, logged, rows, small_run, stopped_run, weights
+
 from release import assert_interface_remains, released
+from support.agents import AGENTS, SMALL, both_presets, contents, logged, rows, small_run, stopped_run, weights
 
 NAMES = ["dqn_atari", "dqn_pro_atari", "ddqn_pro_atari", "dqn_fr_atari", "dqn_per_atari"]
 every_released_agent = pytest.mark.parametrize("name", NAMES)

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import AGENTS, small_run
-from release import assert_interface_remains, checkout, released
-from reports import drawn, fake_run, read, report, table
 
 import plot_results as plot
+from release import assert_interface_remains, checkout, released
+from reports import drawn, fake_run, read, report, table
+from support.agents import AGENTS, small_run
 
 NAMES = ["dqn_atari", "dqn_pro_atari", "ddqn_pro_atari", "dqn_fr_atari", "dqn_per_atari"]
 

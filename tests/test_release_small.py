@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import contents
-from release import assert_interface_remains, released
 
 import four_rooms_fr
 import two_state_mdp
+from release import assert_interface_remains, released
+from support.agents import contents
 
 ROOMS_FLAGS = "--gamma 0.9 --epsilon 0.1 0.95 --kappa 0.5 --c 0.01 --period 7"
 

@@ -7,9 +7,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import release
 import torch
-from helpers import ROOT, argv, small_run, weights
+
+import release
 from launcher import (
     HOSTILE,
     assert_refused,
@@ -24,6 +24,7 @@ from launcher import (
     starts,
     waiting_agent,
 )
+from support.agents import ROOT, argv, small_run, weights
 
 RELEASED_SWEEPS = "pro-suite pro-c pro-target pro-function-space pro-per fr-suite fr-sensitivity".split()
 

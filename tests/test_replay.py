@@ -4,12 +4,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import frame
 from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3.common.buffers import ReplayBuffer
 
 import dqn_per_atari as per
+from support.agents import frame
 
 episodes = st.lists(st.tuples(st.integers(1, 9), st.booleans()), min_size=1, max_size=8)  # length, terminated
 sizes = st.integers(6, 40)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import assert_refused
 from pytest import approx
-from reports import append, curves, drawn, fake_run, fake_seeds, figures, legend, report, table
 
 import plot_results as plot
+from reports import append, curves, drawn, fake_run, fake_seeds, figures, legend, report, table
+from support.agents import assert_refused
 
 TABLES = ["summary", "scores", "improvement", "gain", "difference", "runs", "curves"]
 

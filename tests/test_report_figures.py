@@ -7,9 +7,9 @@ import matplotlib
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from pytest import approx
-from reports import append, curves, drawn, fake_run, fake_seeds, figures, legend, read, report, write_dopamine
 
 import plot_results as plot
+from reports import append, curves, drawn, fake_run, fake_seeds, figures, legend, read, report, write_dopamine
 
 
 def test_points_are_where_they_were_measured():

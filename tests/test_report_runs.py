@@ -5,11 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import every_learner
 from pytest import approx
-from reports import append, curves, drawn, fake_run, fake_seeds, figures, legend, read, report, table
 
 import plot_results as plot
+from reports import append, curves, drawn, fake_run, fake_seeds, figures, legend, read, report, table
+from support.agents import every_learner
 
 FR = {"bootstrap": "online", "kappa": 1.0}
 

@@ -9,8 +9,9 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
 from packaging.requirements import Requirement
+
+from support.agents import ROOT
 
 SCRIPTS = sorted(ROOT.glob("*.py"))
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())

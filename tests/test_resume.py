@@ -16,7 +16,11 @@ from signal import SIGINT, SIGKILL, SIGTERM
 import filelock
 import pytest
 import torch
-from helpers import (
+
+import dqn_atari as dqn
+import dqn_pro_atari as pro
+from plot_results import ATARI57
+from support.agents import (
     after_call,
     argv,
     assert_refused,
@@ -28,10 +32,6 @@ from helpers import (
     logged,
     rows,
 )
-
-import dqn_atari as dqn
-import dqn_pro_atari as pro
-from plot_results import ATARI57
 
 pytestmark = pytest.mark.usefixtures("tiny")  # test_release.py and test_cuda_branch.py resume the real networks
 

@@ -9,8 +9,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
+import dqn_pro_atari as pro
 import release
-from helpers import argv, assert_same_run, small_run, stopped_run
 from launcher import (
     ENVIRONMENT,
     HOSTILE,
@@ -24,8 +25,7 @@ from launcher import (
     wait_until,
     waiting_agent,
 )
-
-import dqn_pro_atari as pro
+from support.agents import argv, assert_same_run, small_run, stopped_run
 
 pytestmark = pytest.mark.slurm
 

@@ -7,7 +7,8 @@ import pytest
 import speed
 import torch
 import turns
-from helpers import AGENTS, forks, shrink_network
+
+from support.agents import AGENTS, forks, shrink_network
 
 pytestmark = pytest.mark.usefixtures("tiny")
 

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pytest
 import sweep
-from helpers import AGENTS, after_call, argv, small_run, stopped_run
-from launcher import HOSTILE, assert_refused, plan, planned, stand_in, value
 
 import dqn_gym
 import dqn_pro_atari as pro
+from launcher import HOSTILE, assert_refused, plan, planned, stand_in, value
 from plot_results import ATARI57, identify
+from support.agents import AGENTS, after_call, argv, small_run, stopped_run
 
 pytestmark = pytest.mark.usefixtures("tiny")
 

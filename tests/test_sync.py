@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 import sync
-from helpers import ROOT
+
+from support.agents import ROOT
 
 NAMES = sorted(path.name for pattern in ("*_atari.py", "*_gym.py") for path in ROOT.glob(pattern))
 ORIGINAL = {name: (ROOT / name).read_text() for name in NAMES}

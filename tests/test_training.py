@@ -11,7 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import (
+
+import ddqn_pro_atari as ddqn_pro
+import dqn_atari as dqn
+import dqn_fr_atari as fr
+import dqn_per_atari as per
+import dqn_pro_atari as pro
+from support.agents import (
     AGENTS,
     ROOT,
     after_call,
@@ -24,12 +30,6 @@ from helpers import (
     weights,
 )
 from test_updates import every_dqn
-
-import ddqn_pro_atari as ddqn_pro
-import dqn_atari as dqn
-import dqn_fr_atari as fr
-import dqn_per_atari as per
-import dqn_pro_atari as pro
 
 pytestmark = pytest.mark.usefixtures("tiny")
 LIVELY = dict(learning_rate=0.01, max_episode_steps=25)  # so that the two networks come to prefer different actions

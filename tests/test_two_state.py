@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_refused, assert_truetype, closed_pipe, command, help_in, in_process
 from scipy.optimize import minimize
 
 import two_state_mdp
+from support.agents import assert_refused, assert_truetype, closed_pipe, command, help_in, in_process
 from two_state_mdp import MDP, METHODS, Settings, disk_grid, iteration_matrix, simulate, spectral_radius, two_states
 
 GRID = two_states(*disk_grid(100))

@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import frame
 from torch import nn
 
 import ddqn_pro_atari as ddqn_pro
@@ -13,6 +12,7 @@ import dqn_atari as dqn
 import dqn_fr_atari as fr
 import dqn_per_atari as per
 import dqn_pro_atari as pro
+from support.agents import frame
 
 every_dqn = pytest.mark.parametrize("script", [dqn, pro, ddqn_pro, fr, per], ids=lambda script: script.__name__)
 

@@ -10,11 +10,21 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import argv, assert_refused, assert_same_run, command, logged, rows, small_run, stopped_run, wandb_runs
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
-from test_resume import go_on, stop
 
 import dqn_pro_atari as pro
+from support.agents import (
+    argv,
+    assert_refused,
+    assert_same_run,
+    command,
+    logged,
+    rows,
+    small_run,
+    stopped_run,
+    wandb_runs,
+)
+from test_resume import go_on, stop
 
 pytestmark = pytest.mark.usefixtures("tiny")
 GAME = dict(env_id="SpaceInvaders", max_episode_steps=70, eval_frequency=0, eval_episodes=2, eval_epsilon=0.9)

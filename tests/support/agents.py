@@ -20,7 +20,7 @@ import pytest
 import torch
 from torch import nn
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 AGENTS = {path.stem: importlib.import_module(path.stem) for path in sorted(ROOT.glob("*_atari.py"))}
 every_agent = pytest.mark.parametrize("script", AGENTS.values(), ids=AGENTS)
 LEARNERS = AGENTS | {"dqn_gym": importlib.import_module("dqn_gym")}
@@ -142,7 +142,7 @@ def after_call(owner, name, number, action, patch=setattr):
 def forks():
     """Starts processes from a server that has imported torch and our scripts once for all of them."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "helpers", *(path.stem for path in ROOT.glob("*.py"))])
+    context.set_forkserver_preload(["torch._dynamo", "support.agents", *(path.stem for path in ROOT.glob("*.py"))])
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", f"{ROOT}:{ROOT / 'tests'}")  # the server does not get sys.path
         multiprocessing.forkserver.ensure_running()
