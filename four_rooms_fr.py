@@ -1,7 +1,8 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "filelock>=3.16", "matplotlib>=3.9", "numpy>=2,<3", "torch>=2.11,<3", "tqdm>=4.66", "tyro>=1.0,<2", "wandb>=0.27",
+#     "filelock>=3.16", "matplotlib>=3.9", "numpy>=2,<3", "pandas>=2.2", "pydantic>=2.10,<3", "torch>=2.11,<3",
+#     "tqdm>=4.66", "tyro>=1.0,<2", "wandb>=0.31",
 # ]
 # ///
 """Four Rooms: Q-learning with no lagging network (DQL), a target network (TN), FR, and the proximal step (Pro).
@@ -15,66 +16,75 @@ Many runs train at once, as one network whose every weight has a leading axis of
 """
 
 import csv
+import functools
+import io
 import itertools
 import math
 import os
 import signal
 import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TextIO
+from typing import Annotated, Any, Literal, NamedTuple
+
+# torch reads these as it is imported. Threads that spin while they wait are many times slower on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")  # on Linux, a short spin first keeps a quiet machine's speed
 
 import filelock
 import matplotlib
 import numpy as np
+import pandas as pd
 import torch
 import tyro
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from pydantic import AfterValidator, Field, FiniteFloat, TypeAdapter, ValidationError
 from torch import Tensor
+from torch.optim.adam import adam
 from tqdm import tqdm
 
+STEPS = 10_000  # of a run, with one update after each
+BATCH_SIZE = 32
+LEARNING_RATE = 1e-4
 Method = Literal["dql", "tn", "fr", "pro"]
 NAMES = {"dql": "DQL", "tn": "TN", "fr": "FR", "pro": "Pro"}
 
-
-def whole(number: Any) -> Any:
-    """1e4 as 10000. A number that is not whole stays as it is, to be refused by name."""
-    return int(number) if number % 1 == 0 else number
-
-
-Whole = Annotated[
-    int,
-    tyro.constructors.PrimitiveConstructorSpec(
-        nargs=1,
-        metavar="INT",
-        instance_from_str=lambda words: whole(float(words[0])),
-        is_instance=lambda value: isinstance(value, int),
-        str_from_instance=lambda value: [str(value)],
-    ),
-]
+# checked() holds each flag to the range on its field. Whole numbers may be typed as 1e4.
+WHOLE = tyro.constructors.PrimitiveConstructorSpec(
+    nargs=1,
+    metavar="INT",
+    instance_from_str=lambda words: int(words[0]) if words[0].isdigit() else float(words[0]),
+    is_instance=lambda value: isinstance(value, int | float),
+    str_from_instance=lambda value: [str(value)],
+)
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Kappa = Annotated[FiniteFloat, Field(ge=0)]
+ProConstant = Annotated[float, Field(ge=LEARNING_RATE)]
+Size = Annotated[int, WHOLE, Field(ge=1)]
+ONE_OR_MORE = Field(min_length=1)
 
 
 @dataclass
 class Args:
     paper: bool = False
     """start from the paper's whole grid at 40 seeds, with Pro beside it; a flag that is given still wins"""
-    methods: tuple[Method, ...] = ("dql", "tn", "fr", "pro")
+    methods: Annotated[tuple[Method, ...], ONE_OR_MORE] = ("dql", "tn", "fr", "pro")
     """the methods to compare"""
-    gamma: tuple[float, ...] = (0.99, 0.9999)
+    gamma: Annotated[tuple[Fraction, ...], ONE_OR_MORE] = (0.99, 0.9999)
     """discount factors"""
-    epsilon: tuple[float, ...] = (0.5,)
+    epsilon: Annotated[tuple[Fraction, ...], ONE_OR_MORE] = (0.5,)
     """chances of a random action in training"""
-    kappa: tuple[float, ...] = (0.1,)
+    kappa: Annotated[tuple[Kappa, ...], ONE_OR_MORE] = (0.1,)
     """weights of FR's penalty"""
-    c: tuple[float, ...] = (0.2,)
-    """Pro's constants: each update moves the weights learning_rate / c of the way to the target's"""
-    period: tuple[Whole, ...] = (10, 100, 500)
+    c: Annotated[tuple[ProConstant, ...], ONE_OR_MORE] = (0.2,)
+    """Pro's constants: each update moves the weights 0.0001 / c of the way to the lagging network's"""
+    period: Annotated[tuple[Size, ...], ONE_OR_MORE] = (10, 100, 500)
     """steps between copies to the lagging network (T)"""
-    num_seeds: Whole = 4
+    num_seeds: Annotated[Size, Field(le=10_000)] = 4
     """runs of each setting, with seeds 0, 1, ...; at most 10,000"""
     out: Path = Path("runs/four_rooms")
     """the folder for results.csv and the figures"""
@@ -85,18 +95,14 @@ class Args:
     device: str | None = None
     """the torch device to train on, such as cpu, cuda or cuda:1; by default it follows --cuda"""
 
-    def __post_init__(self) -> None:
-        self.period, self.num_seeds = tuple(map(whole, self.period)), whole(self.num_seeds)
-
 
 PAPER = Args(paper=True, epsilon=(0.5, 0.75, 0.95), kappa=(0.1, 0.5, 1.0), period=(10, 100, 250, 500), num_seeds=40)
-STEPS, EPISODE_STEPS, BATCH_SIZE, LEARNING_RATE = 10_000, 121, 32, 1e-4
 
 
 class Run(NamedTuple):
     """One run's settings; None where the method has no such setting."""
 
-    method: str
+    method: Method
     gamma: float
     epsilon: float
     kappa: float | None
@@ -105,9 +111,99 @@ class Run(NamedTuple):
     seed: int
 
 
-# The maze. Cells are numbered row by row from the top left.
+# ---- The methods -----------------------------------------------------------------------------------------------------
+
+
+class Agents:
+    """One agent for each run. The four methods are one rule, with online weights w and lagging weights θ:
+
+        loss = ½ (y - Q(s, a; w))² + κ/2 (Q(s, a; w) - Q(s, a; θ))²,  where y = r + γ max Q(s', ·)
+
+    DQL and FR take y from w, and TN and Pro from θ. Only FR has a κ. Only Pro pulls w towards θ before Adam's step.
+    """
+
+    def __init__(self, runs: Sequence[Run], device: torch.device) -> None:
+        def column(values: list[float]) -> Tensor:
+            return torch.tensor(values, device=device)[:, None]  # [run, 1]
+
+        self.gamma = column([run.gamma for run in runs])
+        self.kappa = column([run.kappa or 0.0 for run in runs])
+        self.pull = column([LEARNING_RATE / run.c if run.c else 0.0 for run in runs])
+        self.bootstraps_online = column([run.method in ("dql", "fr") for run in runs])
+        self.periods = [run.period for run in runs]
+        self.any_online = bool(self.bootstraps_online.any())  # these two spare work that no run needs
+        self.any_pull = bool(self.pull.any())
+
+        # The maze is deterministic, so these [cell, action] tables supply r and s'.
+        self.reward = torch.tensor(REWARD.tolist(), device=device)
+        self.next = torch.tensor(NEXT, device=device)
+
+        self.weights = [w.to(device).requires_grad_() for w in initial_weights([run.seed for run in runs])]
+        self.lagging_weights = [w.detach().clone() for w in self.weights]
+        self.lagging_q = q_table(self.weights)  # the lagging network, tabulated once a period
+        self.adam_step = make_adam(self.weights)
+
+    def loss(self, cells: Tensor, actions: Tensor) -> Tensor:
+        """[run, batch] transitions -> [run] losses."""
+        rewards, next_cells = self.reward[cells, actions], self.next[cells, actions]
+        with torch.no_grad():
+            next_q = self.lagging_q.amax(2).gather(1, next_cells)
+            if self.any_online:
+                online_next_q = q_network(self.weights, next_cells).amax(2)
+                next_q = torch.where(self.bootstraps_online, online_next_q, next_q)
+            y = rewards + self.gamma * (next_cells != GOAL) * next_q
+            lagging_q = self.lagging_q.flatten(1).gather(1, 4 * cells + actions)
+        q = q_network(self.weights, cells).gather(2, actions[..., None]).squeeze(2)
+        return ((y - q) ** 2 / 2 + self.kappa / 2 * (q - lagging_q) ** 2).mean(1)
+
+    def update(self, cells: Tensor, actions: Tensor) -> None:
+        loss = self.loss(cells, actions).sum()  # runs share no weight, so each gets its own gradient
+        gradients = torch.autograd.grad(loss, self.weights)
+        with torch.no_grad():
+            if self.any_pull:
+                for w, theta in zip(self.weights, self.lagging_weights, strict=True):
+                    w.lerp_(theta, self.pull[..., None])
+            self.adam_step(list(gradients))
+
+    def sync(self, step: int) -> None:
+        """θ ← w, in each run whose period ends at this step."""
+        due = [i for i, period in enumerate(self.periods) if period and step % period == 0]
+        if due:
+            copies = [w.detach()[due] for w in self.weights]
+            self.lagging_q[due] = q_table(copies)
+            for theta, copy in zip(self.lagging_weights, copies, strict=True):
+                theta[due] = copy
+
+
+def train(runs: Sequence[Run], device: torch.device, progress: Callable[[float], Any]) -> np.ndarray:
+    """Train the runs side by side, and return their values: [run, cell, action]. Progress is counted in runs."""
+    agents = Agents(runs, device)
+    chance = draw_chance(runs, device)
+    replay = torch.zeros(len(runs), STEPS, dtype=torch.long, device=device)  # 4 * cell + action
+    cell = torch.full((len(runs), 1), START, device=device)
+    age = torch.zeros_like(cell)  # steps into the episode
+    for t in range(STEPS):
+        with torch.no_grad():
+            greedy_action = q_network(agents.weights, cell).argmax(2)
+        action = torch.where(chance.explore[t], chance.random_action[t], greedy_action)
+        replay[:, t : t + 1] = 4 * cell + action
+        cell, age = agents.next[cell, action], age + 1
+        over = (cell == GOAL) | (age == EPISODE_STEPS)
+        cell, age = cell.masked_fill(over, START), age.masked_fill(over, 0)
+
+        batch = replay.gather(1, chance.picks[t, chance.seed_of_run])
+        agents.update(batch // 4, batch % 4)
+        agents.sync(t + 1)
+        progress(len(runs) / STEPS)
+    return q_table(agents.weights).cpu().numpy()
+
+
+# ---- The maze, and a run's two scores --------------------------------------------------------------------------------
+
 SIDE = 11
-CELLS, START, GOAL = SIDE * SIDE, SIDE * SIDE - 1, 0
+CELLS = SIDE * SIDE  # numbered row by row from the top left
+START, GOAL = CELLS - 1, 0
+EPISODE_STEPS = 121
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left
 
 
@@ -134,7 +230,26 @@ def optimal_q(gamma: float) -> np.ndarray:
     return q
 
 
-# Learning.
+def mean_return(q: np.ndarray, seed: int, episodes: int = 100, epsilon: float = 0.1) -> float:
+    """The mean undiscounted return of the epsilon-greedy policy of a [cell, action] table."""
+    rng = np.random.default_rng([seed, 1])
+    cells, returns = np.full(episodes, START), np.zeros(episodes)
+    for _ in range(EPISODE_STEPS):
+        actions = np.where(rng.random(episodes) < epsilon, rng.integers(4, size=episodes), q.argmax(1)[cells])
+        playing = cells != GOAL
+        returns += playing * REWARD[cells, actions]
+        cells = np.where(playing, NEXT[cells, actions], GOAL)
+    return float(returns.mean())
+
+
+def q_error(q: np.ndarray, gamma: float) -> float:
+    """The mean of (Q - Q*)² over open cells but the goal; infinite for a run that overflowed."""
+    return float(((q - optimal_q(gamma))[SCORED] ** 2).mean()) if np.isfinite(q).all() else math.inf
+
+
+# ---- Many runs as one network ----------------------------------------------------------------------------------------
+
+
 def initial_weights(seeds: Sequence[int]) -> list[Tensor]:
     """One MLP per seed (a one-hot cell, then 128, 128 and 4 units), as [run, in, out] weights and biases."""
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
@@ -165,123 +280,144 @@ def q_table(weights: Sequence[Tensor]) -> Tensor:
     return q_network(weights, torch.arange(CELLS, device=weights[0].device).expand(len(weights[0]), -1))
 
 
-class Agents:
-    """The four methods are one rule: they differ in the bootstrap, kappa and the pull, each a [run, 1] column."""
-
-    def __init__(self, runs: Sequence[Run], device: torch.device, dtype: torch.dtype = torch.float32) -> None:
-        def column(values: list[float]) -> Tensor:
-            return torch.tensor(values, device=device, dtype=dtype)[:, None]
-
-        self.runs = runs
-        self.gamma = column([run.gamma for run in runs])
-        self.kappa = column([run.kappa or 0 for run in runs])
-        self.pull = column([LEARNING_RATE / (run.c or math.inf) for run in runs])
-        self.online = column([run.method in ("dql", "fr") for run in runs]).bool()
-        self.any_online, self.any_pull = bool(self.online.any()), bool(self.pull.any())
-        self.next, self.reward = torch.tensor(NEXT, device=device), torch.tensor(REWARD, device=device, dtype=dtype)
-
-        self.weights = [w.to(device, dtype).requires_grad_() for w in initial_weights([run.seed for run in runs])]
-        self.optimizer = torch.optim.Adam(self.weights, lr=LEARNING_RATE, fused=True)
-        self.lagging_weights = [w.detach().clone() for w in self.weights]
-        self.lagging_q = q_table(self.weights)  # the lagging network, tabulated once a period
-
-    def loss(self, cells: Tensor, actions: Tensor) -> Tensor:
-        """[run, batch] transitions -> [run] losses. The maze is deterministic, so it supplies r and s'."""
-        rewards, next_cells = self.reward[cells, actions], self.next[cells, actions]
-        with torch.no_grad():
-            next_q = self.lagging_q.amax(2).gather(1, next_cells)
-            if self.any_online:
-                next_q = torch.where(self.online, q_network(self.weights, next_cells).amax(2), next_q)
-            y = rewards + self.gamma * (next_cells != GOAL) * next_q
-            lagging_q = self.lagging_q.flatten(1).gather(1, 4 * cells + actions)
-        q = q_network(self.weights, cells).gather(2, actions[..., None]).squeeze(2)
-        return ((y - q) ** 2 / 2 + self.kappa / 2 * (q - lagging_q) ** 2).mean(1)
-
-    def update(self, cells: Tensor, actions: Tensor) -> None:
-        self.optimizer.zero_grad()
-        self.loss(cells, actions).sum().backward()  # runs share no weight, so each gets its own gradient
-        if self.any_pull:
-            for w, theta in zip(self.weights, self.lagging_weights, strict=True):
-                w.detach().lerp_(theta, self.pull[..., None])
-        self.optimizer.step()
-
-    def sync(self, step: int) -> None:
-        due = [i for i, run in enumerate(self.runs) if run.period and step % run.period == 0]
-        if due:
-            copies = [w.detach()[due] for w in self.weights]
-            self.lagging_q[due] = q_table(copies)
-            for theta, copy in zip(self.lagging_weights, copies, strict=True):
-                theta[due] = copy
+def make_adam(weights: list[Tensor]) -> Callable[[list[Tensor]], None]:
+    """Adam's step, as a function of the gradients. torch.optim.Adam would open a GPU even for weights on the CPU."""
+    return functools.partial(
+        adam,
+        weights,
+        exp_avgs=[torch.zeros_like(w) for w in weights],
+        exp_avg_sqs=[torch.zeros_like(w) for w in weights],
+        max_exp_avg_sqs=[],
+        state_steps=[torch.zeros((), dtype=torch.float32, device=w.device) for w in weights],
+        lr=LEARNING_RATE,
+        beta1=0.9,
+        beta2=0.999,
+        eps=1e-8,
+        weight_decay=0,
+        amsgrad=False,
+        maximize=False,
+        fused=True,
+    )
 
 
-def train(runs: Sequence[Run], device: torch.device, steps: int = STEPS, bar: tqdm | None = None) -> np.ndarray:
-    """Train the runs side by side, and return their values: [run, cell, action]."""
-    agents = Agents(runs, device)
-    # All of a run's chance is drawn here from its seed, so the others in its batch cannot change it.
+class Chance(NamedTuple):
+    explore: Tensor  # [step, run, 1]
+    random_action: Tensor  # [step, run, 1]
+    picks: Tensor  # [step, seed, batch]: the places in the replay to learn from
+    seed_of_run: Tensor  # [run]: an index into the seeds of picks
+
+
+def draw_chance(runs: Sequence[Run], device: torch.device) -> Chance:
+    """Every random choice of training, from each run's own seed, so that the runs beside it cannot change them."""
     seeds = sorted({run.seed for run in runs})
-    draws = np.stack([np.random.default_rng([seed, 0]).random((steps, 2 + BATCH_SIZE)) for seed in seeds], 1)
     seed_of_run = [seeds.index(run.seed) for run in runs]
+    draws = np.stack([np.random.default_rng([seed, 0]).random((STEPS, 2 + BATCH_SIZE)) for seed in seeds], 1)
     epsilon = np.array([run.epsilon for run in runs], np.float32)
-    stored = np.arange(1, steps + 1)[:, None, None]  # transitions in the replay at each step
+    stored = np.arange(1, STEPS + 1)[:, None, None]  # transitions in the replay at each step
     # Only decisions go to the device, since not every device has float64.
-    explore = torch.tensor(draws[:, seed_of_run, :1] < epsilon[:, None], device=device)  # [step, run, 1]
-    random_action = torch.tensor((4 * draws[:, seed_of_run, 1:2]).astype(np.int64), device=device)  # [step, run, 1]
-    picks = torch.tensor((stored * draws[..., 2:]).astype(np.int64), device=device)  # [step, seed, batch]
-    picks_of_run = torch.tensor(seed_of_run, device=device)
-
-    replay = torch.zeros(len(runs), steps, dtype=torch.long, device=device)  # 4 * cell + action
-    cell = torch.full((len(runs), 1), START, device=device)
-    age = torch.zeros_like(cell)
-    for step in range(1, steps + 1):
-        with torch.no_grad():
-            greedy_action = q_network(agents.weights, cell).argmax(2)
-        action = torch.where(explore[step - 1], random_action[step - 1], greedy_action)
-        replay[:, step - 1 : step] = 4 * cell + action
-        cell, age = agents.next[cell, action], age + 1
-        over = (cell == GOAL) | (age == EPISODE_STEPS)
-        cell, age = cell.masked_fill(over, START), age.masked_fill(over, 0)
-
-        batch = replay.gather(1, picks[step - 1, picks_of_run])
-        agents.update(batch // 4, batch % 4)
-        agents.sync(step)
-        if bar is not None and step % 100 == 0:
-            bar.update(len(runs) * 100 / steps)
-    return q_table(agents.weights).cpu().numpy()
+    return Chance(
+        explore=torch.tensor(draws[:, seed_of_run, :1] < epsilon[:, None], device=device),
+        random_action=torch.tensor((4 * draws[:, seed_of_run, 1:2]).astype(np.int64), device=device),
+        picks=torch.tensor((stored * draws[..., 2:]).astype(np.int64), device=device),
+        seed_of_run=torch.tensor(seed_of_run, device=device),
+    )
 
 
-def mean_return(q: np.ndarray, seed: int, episodes: int = 100, epsilon: float = 0.1) -> float:
-    """The mean undiscounted return of the epsilon-greedy policy of a [cell, action] table."""
-    rng = np.random.default_rng([seed, 1])
-    cells, returns = np.full(episodes, START), np.zeros(episodes)
-    for _ in range(EPISODE_STEPS):
-        actions = np.where(rng.random(episodes) < epsilon, rng.integers(4, size=episodes), q.argmax(1)[cells])
-        playing = cells != GOAL
-        returns += playing * REWARD[cells, actions]
-        cells = np.where(playing, NEXT[cells, actions], GOAL)
-    return float(returns.mean())
+# ---- results.csv -----------------------------------------------------------------------------------------------------
 
-
-def q_error(q: np.ndarray, gamma: float) -> float:
-    """The mean of (Q - Q*)² over open cells but the goal; infinite for a run that overflowed."""
-    return float(((q - optimal_q(gamma))[SCORED] ** 2).mean()) if np.isfinite(q).all() else math.inf
+COLUMNS = [*Run._fields, "return", "q_error"]
+Results = dict[Run, tuple[float, float]]  # return, q_error
+Whole = Annotated[FiniteFloat, Field(multiple_of=1), AfterValidator(int)]  # a spreadsheet may write 10.0 or 1E+06
+Error = Annotated[float, Field(ge=0)]
+ROW: TypeAdapter[Any] = TypeAdapter(
+    tuple[Method, Fraction, Fraction, Kappa | None, ProConstant | None, Whole | None, Whole, FiniteFloat, Error]
+)
+Table = tuple[list[str], dict[int, list[str]]]  # the header, and the rows by their line
 
 
 class BadInput(ValueError):
     """Something that the user can put right; the message says how."""
 
 
-# The grid and its results.
-COLUMNS = [*Run._fields, "return", "q_error"]
-Results = dict[Run, tuple[float, float]]  # return, q_error
+def unreadable(path: Path, cause: str) -> BadInput:
+    return BadInput(f"--out: {path} cannot be read: {cause}. Mend it, or name another folder")
+
+
+def read_table(path: Path) -> Table:
+    """Every cell as the text that it is, with COLUMNS first and then the columns that the user has added."""
+    text = path.read_bytes().decode("utf-8-sig", "surrogateescape") if path.exists() else ""
+    if not text.strip():
+        return COLUMNS, {}
+    skipped = next(i for i, line in enumerate(text.splitlines()) if line.strip())
+    sep = "," if text.startswith("method,") else None  # as this script writes it, or else as pandas finds it
+
+    def parse(**options: Any) -> list[list[str]]:
+        options |= {"header": None, "dtype": object, "na_filter": False, "skip_blank_lines": False}
+        try:
+            cells = pd.read_csv(io.StringIO(text, newline=""), sep=sep, engine="python", skiprows=skipped, **options)
+        except (ValueError, csv.Error) as error:
+            raise unreadable(path, f"it must be CSV with the header first, and paired quotes ({error})") from None
+        return cells.fillna("").to_numpy().tolist()
+
+    width = len(parse(nrows=1)[0])
+    lines = enumerate(parse(names=range(2 * width)), skipped + 1)  # with room for rows that are too long
+    rows = {line: cells for line, cells in lines if "".join(cells).strip()}
+    if not rows:
+        return COLUMNS, {}
+    header_line = min(rows)
+    header = rows.pop(header_line)[:width]
+    names = [name.strip().lower() for name in header]
+    for column in COLUMNS:
+        if names.count(column) != 1:
+            found = f"line {header_line} has {names.count(column)} columns named {column}"
+            raise unreadable(path, f"{found}, and must be a UTF-8 header with one")
+    for line, cells in rows.items():
+        if "".join(cells[width:]).strip():
+            raise unreadable(path, f"line {line} has more cells than the header (decimal commas must be points)")
+    added = [i for i, name in enumerate(names) if name not in COLUMNS]
+    order = [names.index(column) for column in COLUMNS] + added
+    return COLUMNS + [header[i] for i in added], {line: [cells[i] for i in order] for line, cells in rows.items()}
+
+
+def read_results(path: Path) -> Results:
+    results: Results = {}
+    for line, cells in read_table(path)[1].items():
+        try:
+            values = ROW.validate_python([cell.strip().lower() or None for cell in cells[: len(COLUMNS)]])
+        except ValidationError as error:
+            fault = error.errors()[0]
+            i = int(fault["loc"][0])
+            cause = "it takes no comma, and decimal commas must be points" if "," in cells[i] else fault["msg"]
+            raise unreadable(path, f"line {line} has {cells[i]!r} as its {COLUMNS[i]} ({cause})") from None
+        run, scores = Run(*values[:-2]), values[-2:]
+        if results.setdefault(run, scores) != scores:
+            raise unreadable(path, f"line {line} repeats an earlier line's run with other scores")
+    return results
+
+
+def add_results(path: Path, results: Results) -> None:
+    """Add a row for each run that the file lacks. Its own rows are copied as text, so no cell of theirs changes."""
+    stored = read_results(path)
+    header, rows = read_table(path)
+    blanks = [""] * (len(header) - len(COLUMNS))
+    new_rows = [[*run, *scores, *blanks] for run, scores in results.items() if run not in stored]
+    partial = path.with_suffix(".partial")  # renamed when whole, so that a kill cannot tear a row
+    with partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
+        csv.writer(file).writerows([header, *rows.values(), *new_rows])
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+# ---- The grid of runs ------------------------------------------------------------------------------------------------
 
 
 def grid(args: Args) -> list[Run]:
     """Every run that the flags ask for, once, seed by seed."""
+    shared = itertools.product(range(args.num_seeds), args.methods, args.gamma, args.epsilon)
     runs = (
         Run(method, gamma, epsilon, kappa, c, period, seed)
-        for seed, method, gamma, epsilon in itertools.product(
-            range(args.num_seeds), args.methods, args.gamma, args.epsilon
-        )
+        for seed, method, gamma, epsilon in shared
         for kappa in (args.kappa if method == "fr" else [None])
         for c in (args.c if method == "pro" else [None])
         for period in (args.period if method != "dql" else [None])
@@ -289,90 +425,9 @@ def grid(args: Args) -> list[Run]:
     return list(dict.fromkeys(runs))
 
 
-def read_cell(column: str, text: str) -> Any:
-    """The value in one of COLUMNS. A ValueError says what it should have been."""
-    text = text.strip().lower()
-    if column == "method":
-        if text not in NAMES:
-            raise ValueError(f"one of {', '.join(NAMES)}")
-        return text
-    if column in ("kappa", "c", "period") and not text:
-        return None
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if column in ("period", "seed"):
-        if not number.is_integer():
-            raise ValueError("a whole number such as 1000")
-        return int(number)
-    if math.isnan(number):
-        raise ValueError("a number such as 0.5")
-    return number
-
-
-def read_table(path: Path) -> tuple[Results, list[str], dict[Run, list[str]]]:
-    """The results, then the names of the columns that the user has added, and each run's cells in those."""
-
-    def refusal(line: int, cause: str) -> BadInput:
-        return BadInput(f"--out: line {line} of {path} {cause}; mend it or name another folder")
-
-    with path.open(newline="", encoding="utf-8-sig", errors="surrogateescape") as file:
-        reader = csv.reader(file, strict=True)
-        try:
-            rows = [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
-        except csv.Error as error:
-            raise refusal(reader.line_num, f"is not CSV with commas between cells and paired quotes: {error}") from None
-
-    line, header = rows.pop(0) if rows else (1, COLUMNS)
-    names = [name.strip().lower() for name in header]
-    if len(names) == 1:
-        raise refusal(line, f"starts {header[0][:20]!r}, and must be a header with commas (not semicolons or tabs)")
-    for column in COLUMNS:
-        if names.count(column) != 1:
-            raise refusal(line, f"has {names.count(column)} columns named {column}, and must be a UTF-8 header with 1")
-    added = [i for i, name in enumerate(names) if name not in COLUMNS]
-
-    results: Results = {}
-    notes: dict[Run, list[str]] = {}
-    for line, cells in rows:
-        if "".join(cells[len(names) :]).strip():
-            raise refusal(line, f"has {len(cells)} cells, and the header only {len(names)}")
-        cells += [""] * (len(names) - len(cells))
-        values = []
-        for column in COLUMNS:
-            text = cells[names.index(column)]
-            try:
-                values.append(read_cell(column, text))
-            except ValueError as wanted:
-                raise refusal(line, f"has {text!r} as its {column}, which must be {wanted}") from None
-        run, scores, note = Run(*values[:-2]), (values[-2], values[-1]), [cells[i] for i in added]
-        if run in results and (results[run], notes[run]) != (scores, note):
-            raise refusal(line, "repeats an earlier line's run with other values")
-        results[run], notes[run] = scores, note
-    return results, [header[i] for i in added], notes
-
-
-def read_results(path: Path) -> Results:
-    return read_table(path)[0]
-
-
-def write_results(path: Path, results: Results) -> None:
-    """Replace the file, keeping the columns that the user has added to it."""
-    _, added, notes = read_table(path) if path.exists() else ({}, [], {})
-    partial = path.with_suffix(".partial")  # renamed when whole, so that a kill cannot tear a row
-    with partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
-        writer = csv.writer(file)
-        writer.writerow(COLUMNS + added)
-        for run, scores in results.items():
-            writer.writerow([*run, *scores, *notes.get(run, [""] * len(added))])
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
 def values_path(out: Path, run: Run) -> Path:
-    return out / "q_values" / ("_".join([run.method, *(f"{x:.12g}" for x in run[1:] if x is not None)]) + ".npy")
+    numbers = [f"{x:.12g}" for x in run[1:] if x is not None]
+    return out / "q_values" / ("_".join([run.method, *numbers]) + ".npy")
 
 
 def has_values(out: Path, run: Run) -> bool:
@@ -383,33 +438,19 @@ def has_values(out: Path, run: Run) -> bool:
 
 
 def record(batch: list[Run], values: np.ndarray, results: Results, out: Path) -> None:
-    """Score a trained batch into the results, and save them."""
+    """Score a trained batch into the results, and save it. A run that only lacked its values keeps its scores."""
     for run, q in zip(batch, values, strict=True):
-        results[run] = mean_return(q, run.seed), q_error(q, run.gamma)
+        results.setdefault(run, (mean_return(q, run.seed), q_error(q, run.gamma)))
+    add_results(out / "results.csv", results)
+    for run, q in zip(batch, values, strict=True):
         if run.seed == 0:  # for the maze figure
             np.save(values_path(out, run), q)
-    write_results(out / "results.csv", results)
 
 
-def choose_device(args: Args) -> torch.device:
-    name = args.device or ("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
-    try:
-        torch.ones(1, device=name).add(1).item()
-    except Exception as error:  # each backend fails in its own way
-        cause = str(error).partition("\n")[0]
-        if args.device:
-            raise BadInput(f"--device {name} cannot be used ({cause[:200]})") from None
-        print(f"warning: training on the CPU, since the GPU cannot be used ({cause[:200]})", file=sys.stderr)
-        name = "cpu"
-    return torch.device(name)
-
-
-def run_grid(runs: list[Run], out: Path, device: torch.device | None = None) -> Results:
-    """Train those of the runs that results.csv lacks, and return the results of all of them."""
-    path = out / "results.csv"
-    results = read_results(path) if path.exists() else {}
+def run_grid(runs: list[Run], out: Path, device: torch.device) -> Results:
+    """Train those of the runs that the folder lacks, and return the results of all of them."""
+    results = read_results(out / "results.csv")
     todo = [run for run in runs if run not in results or (run.seed == 0 and not has_values(out, run))]
-    device = device or choose_device(Args())
     size = 1008 if device.type == "cuda" else 42 * torch.get_num_threads()  # a CPU is fastest within its cache
     (out / "q_values").mkdir(exist_ok=True)
     bar_format = "{l_bar}{bar}| {n:.0f}/{total} runs [{elapsed}<{remaining}]"
@@ -417,7 +458,7 @@ def run_grid(runs: list[Run], out: Path, device: torch.device | None = None) -> 
     with tqdm(desc=str(device), total=len(runs), initial=done, bar_format=bar_format, mininterval=1) as bar:
         for start in range(0, len(todo), size):
             batch = todo[start : start + size]
-            values = train(batch, device, STEPS, bar)
+            values = train(batch, device, bar.update)
             try:
                 record(batch, values, results, out)
             except KeyboardInterrupt:  # these runs have finished, so they are saved before the stop
@@ -427,7 +468,9 @@ def run_grid(runs: list[Run], out: Path, device: torch.device | None = None) -> 
     return {run: results[run] for run in runs}
 
 
-# The table and the figures.
+# ---- The summary and the figures -------------------------------------------------------------------------------------
+
+
 class Estimate(NamedTuple):
     value: float
     low: float
@@ -453,8 +496,11 @@ def summarise(results: Results) -> dict[Run, Summary]:
     by_setting: dict[Run, list[tuple[float, float]]] = {}
     for run, scores in results.items():
         by_setting.setdefault(run._replace(seed=0), []).append(scores)
-    columns = {run: np.array(rows).T for run, rows in by_setting.items()}
-    return {run: Summary(estimate(x, np.mean), estimate(e, np.median), len(x)) for run, (x, e) in columns.items()}
+    summaries = {}
+    for run, rows in by_setting.items():
+        returns, errors = np.array(rows).T
+        summaries[run] = Summary(estimate(returns, np.mean), estimate(errors, np.median), len(rows))
+    return summaries
 
 
 def label(run: Run) -> str:
@@ -471,16 +517,20 @@ def print_table(summaries: dict[Run, Summary]) -> None:
 
 def draw_against_period(summaries: dict[Run, Summary], measure: Literal["score", "error"]) -> Figure:
     """A panel for each (γ, ε), and a line for each method and κ or c."""
-    gammas, epsilons = (sorted({getattr(run, name) for run in summaries}) for name in ("gamma", "epsilon"))
+    gammas = sorted({run.gamma for run in summaries})
+    epsilons = sorted({run.epsilon for run in summaries})
     periods = sorted({run.period for run in summaries if run.period}) or [1]
     figure = Figure((3.3 * len(epsilons) + 2.6, 2.6 * len(gammas) + 0.8), layout="constrained")
     panels = figure.subplots(len(gammas), len(epsilons), sharex=True, sharey=True, squeeze=False)
     lines: dict[Run, list[Run]] = {}
     for run in summaries:
         lines.setdefault(run._replace(period=None), []).append(run)
-    names, handles = list(dict.fromkeys(map(label, lines))), {}
+    names = list(dict.fromkeys(map(label, lines)))
+    handles = {}
     for line, runs in lines.items():
-        axes, k = panels[gammas.index(line.gamma), epsilons.index(line.epsilon)], names.index(label(line))
+        axes = panels[gammas.index(line.gamma), epsilons.index(line.epsilon)]
+        k = names.index(label(line))
+        # DQL has no period, so its one estimate stands at each.
         points = {t: getattr(summaries[run], measure) for run in runs for t in periods if run.period in (t, None)}
         x = np.array(sorted(points)) * 1.04 ** (k - (len(names) - 1) / 2)  # a little apart, so that every bar shows
         y, low, high = np.array([points[t] for t in sorted(points)]).clip(max=1e30).T
@@ -501,14 +551,15 @@ def draw_against_period(summaries: dict[Run, Summary], measure: Literal["score",
     return figure
 
 
-def draw_maze(axes: Axes, q: np.ndarray, title: str, limits: tuple[float, float]) -> Any:
+def draw_maze(axes: Axes, q: np.ndarray, title: str, limits: tuple[float, float]) -> AxesImage:
     """Each cell's greatest value as its colour, and its greedy action as an arrow."""
     finite = SCORED & np.isfinite(q).all(1)
     values = np.where(finite, q.max(1), np.nan)
     axes.set(xticks=[], yticks=[], facecolor="#BBBBBB")
     axes.set_title(title, fontsize=9)
     image = axes.imshow(values.reshape(SIDE, SIDE), cmap="cividis", vmin=limits[0], vmax=limits[1])
-    (rows, columns), (down, right) = np.divmod(np.flatnonzero(finite), SIDE), np.array(MOVES)[q.argmax(1)[finite]].T
+    rows, columns = np.divmod(np.flatnonzero(finite), SIDE)
+    down, right = np.array(MOVES)[q.argmax(1)[finite]].T
     colours = np.where(values[finite] < np.mean(limits), "white", "black")
     axes.quiver(columns, rows, right, -down, color=colours, pivot="middle", scale=18, width=0.009)
     axes.text(*divmod(GOAL, SIDE), "G", ha="center", va="center", weight="bold")
@@ -517,7 +568,8 @@ def draw_maze(axes: Axes, q: np.ndarray, title: str, limits: tuple[float, float]
 
 def draw_mazes(summaries: dict[Run, Summary], out: Path) -> Figure:
     """A row for each γ: Q*, then seed 0 of each method at the setting with its best mean return."""
-    gammas, epsilon = sorted({run.gamma for run in summaries}), min(run.epsilon for run in summaries)
+    gammas = sorted({run.gamma for run in summaries})
+    epsilon = min(run.epsilon for run in summaries)
     methods = list(dict.fromkeys(run.method for run in summaries))
     figure = Figure((2.3 * len(methods) + 3.4, 2.6 * len(gammas) + 0.4), layout="constrained")
     panels = figure.subplots(len(gammas), len(methods) + 1, squeeze=False)
@@ -535,7 +587,48 @@ def draw_mazes(summaries: dict[Run, Summary], out: Path) -> Figure:
     return figure
 
 
-# The command.
+def save_figures(summaries: dict[Run, Summary], out: Path) -> list[Path]:
+    """Write each figure as PNG and PDF, and return the PNGs."""
+    figures = {
+        "return": draw_against_period(summaries, "score"),
+        "q_error": draw_against_period(summaries, "error"),
+        "maze": draw_mazes(summaries, out),
+    }
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # TrueType: some venues refuse Type 3 fonts
+        for (name, figure), suffix in itertools.product(figures.items(), ("png", "pdf")):
+            figure.savefig(out / f"{name}.{suffix}", dpi=130)
+    return [out / f"{name}.png" for name in figures]
+
+
+# ---- The command -----------------------------------------------------------------------------------------------------
+
+
+def checked(args: Args) -> Args:
+    """A copy of args in which every value has its field's type and range."""
+    try:
+        args = TypeAdapter(Args).validate_python(vars(args))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        flag = "--" + str(fault["loc"][0]).replace("_", "-")
+        raise BadInput(f"{flag}: {fault['msg']}, not {fault['input']!r}") from None
+    if any(path.is_file() for path in (args.out, *args.out.parents)):
+        raise BadInput(f"--out must be a folder, not {args.out}")
+    return args
+
+
+def choose_device(args: Args) -> torch.device:
+    name = args.device or ("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+    try:
+        torch.ones(1, device=name).add(1).item()
+    except Exception as error:  # each backend fails in its own way
+        cause = str(error).partition("\n")[0]
+        if args.device:
+            raise BadInput(f"--device {name} cannot be used ({cause[:200]})") from None
+        print(f"warning: training on the CPU, since the GPU cannot be used ({cause[:200]})", file=sys.stderr)
+        name = "cpu"
+    return torch.device(name)
+
+
 def track(args: Args, results: Results, figures: list[Path]) -> None:
     """The local files are the record, so a failure only warns."""
     try:
@@ -549,26 +642,9 @@ def track(args: Args, results: Results, figures: list[Path]) -> None:
         print(f"warning: W&B failed: {error}".splitlines()[0], file=sys.stderr)
 
 
-def check(args: Args) -> None:
-    for name, holds, wanted in (
-        ("methods", lambda x: x in NAMES, f"one or more of {', '.join(NAMES)}"),
-        ("gamma", lambda x: 0 <= x <= 1, "one or more values from 0 to 1"),
-        ("epsilon", lambda x: 0 <= x <= 1, "one or more values from 0 to 1"),
-        ("kappa", lambda x: 0 <= x < math.inf, "one or more finite values of at least 0"),
-        ("c", lambda x: x >= LEARNING_RATE, f"one or more values of at least the learning rate, {LEARNING_RATE}"),
-        ("period", lambda x: x >= 1 and x % 1 == 0, "one or more whole numbers of at least 1"),
-        ("num_seeds", lambda x: x in range(1, 10_001), "a whole number from 1 to 10,000"),
-        ("out", lambda x: not any(path.is_file() for path in (x, *x.parents)), "a folder"),
-    ):
-        values = np.atleast_1d(getattr(args, name)).tolist()
-        if not values or not all(map(holds, values)):
-            given = " ".join(map(str, values)) or "nothing"
-            raise BadInput(f"--{name.replace('_', '-')} must be {wanted}, not {given}")
-
-
 def experiment(args: Args) -> Results:
     """Train what args.out lacks, print the table and draw the figures."""
-    check(args)
+    args = checked(args)
     device = choose_device(args)
     args.out.mkdir(parents=True, exist_ok=True)
     try:
@@ -577,85 +653,38 @@ def experiment(args: Args) -> Results:
     except filelock.Timeout:
         raise BadInput(f"--out {args.out} is in use by another process; name another folder") from None
     summaries = summarise(results)
-    print_table(summaries)
-    figures = {
-        "return": draw_against_period(summaries, "score"),
-        "q_error": draw_against_period(summaries, "error"),
-        "maze": draw_mazes(summaries, args.out),
-    }
-    with matplotlib.rc_context({"pdf.fonttype": 42}):  # TrueType: some venues refuse Type 3 fonts
-        for (name, figure), suffix in itertools.product(figures.items(), ("png", "pdf")):
-            figure.savefig(args.out / f"{name}.{suffix}", dpi=130)
-    print(f"figures and results.csv: {args.out}")
+    figures = save_figures(summaries, args.out)
     if args.track:
-        track(args, results, [args.out / f"{name}.png" for name in figures])
+        track(args, results, figures)
+    print_table(summaries)  # last, so that a closed pipe loses no file
+    print(f"figures and results.csv: {args.out}")
     return results
 
 
-def parse_args(argv: list[str]) -> Args:
-    """W&B sweeps pass --track=True or --track False, where tyro wants --track or --no-track."""
-    switches = ("--paper", "--track", "--cuda")
-    words: list[str] = []
-    for word in argv:
-        flag, equals, value = word.partition("=")
-        words += [flag, value] if equals and flag in switches else [word]
-        if len(words) > 1 and words[-2] in switches and words[-1].lower() in ("true", "false"):
-            on = words.pop().lower() == "true"
-            words[-1] = words[-1] if on else words[-1].replace("--", "--no-")
-    return tyro.cli(Args, args=words, default=PAPER if "--paper" in words else Args(), description=__doc__)
-
-
-class Screen:
-    """A stream that drops what it cannot show, so that a closed pipe or terminal does not end the work."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self.stream = stream
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.stream, name)
-
-    def write(self, text: str) -> int:
-        try:
-            self.stream.write(text)
-            self.stream.flush()
-        except UnicodeEncodeError:
-            self.write(text.encode("ascii", "backslashreplace").decode())
-        except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), self.stream.fileno())
-        return len(text)
-
-
-@contextmanager
-def signals_interrupt() -> Iterator[None]:
-    """A dropped connection or a scheduler's signal acts as Ctrl-C does. One that is ignored (nohup) stays so."""
-
-    def interrupt(signum: int, _: Any) -> None:
-        raise KeyboardInterrupt(signum)
-
-    names = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
-    signums = [x for x in signal.Signals if x.name in names and signal.getsignal(x) == signal.SIG_DFL]
-    if threading.current_thread() is not threading.main_thread():  # only that one may set handlers
-        signums = []
-    for signum in signums:
-        signal.signal(signum, interrupt)
-    try:
-        yield
-    finally:
-        for signum in signums:
-            signal.signal(signum, signal.SIG_DFL)
+def interrupt(signum: int, _: object) -> None:
+    raise KeyboardInterrupt(signum)
 
 
 def main(argv: list[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
     torch.set_flush_denormal(True)  # Adam's moments for unvisited cells decay to denormals, which are slow on a CPU
-    with redirect_stdout(Screen(sys.stdout)), redirect_stderr(Screen(sys.stderr)), signals_interrupt():
-        try:
-            experiment(parse_args(sys.argv[1:] if argv is None else argv))
-        except (BadInput, OSError) as error:
-            print(f"error: {error}", file=sys.stderr)
-            sys.exit(2 if isinstance(error, BadInput) else 1)
-        except KeyboardInterrupt as stop:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every encoding has Greek letters
+    # A dropped connection or a scheduler's signal acts as Ctrl-C does. One that is ignored (nohup) stays so.
+    stops = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+    for signum in signal.Signals:
+        if signum.name in stops and signal.getsignal(signum) == signal.SIG_DFL:
+            signal.signal(signum, interrupt)
+    try:
+        defaults = PAPER if "--paper" in argv else Args()
+        experiment(tyro.cli(Args, args=argv, default=defaults, description=__doc__))
+    except (BadInput, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput) else 1)
+    except KeyboardInterrupt as stop:
+        with suppress(OSError):  # the terminal may be gone
             print("stopped. Finished runs are saved, and the same command resumes.", file=sys.stderr)
-            sys.exit(128 + (stop.args[0] if stop.args else signal.SIGINT))
+        sys.exit(128 + (stop.args[0] if stop.args else signal.SIGINT))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["matplotlib>=3.9", "numpy>=2,<3", "tqdm>=4.66", "tyro>=1.0,<2"]
+# dependencies = ["matplotlib>=3.9", "numpy>=2,<3", "pydantic>=2.10,<3", "tqdm>=4.66", "tyro>=1.0,<2"]
 # ///
 """Where linear TD diverges with no lagging network (TD), a target network (TN), FR, and the proximal step (Pro).
 
@@ -11,65 +11,58 @@ There are no rewards, so the true weights are 0 and the weights are the error. P
 """
 
 import functools
+import io
 import itertools
 import json
 import math
-import os
+import re
 import sys
-from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TextIO
+from typing import Annotated, Any, NamedTuple
 
 import matplotlib
 import numpy as np
 import tyro
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
+from pydantic import Field, TypeAdapter, ValidationError
 from tqdm import tqdm
 
 METHODS = {"td": "TD", "tn": "TN", "fr": "FR", "pro": "Pro"}
 
-
-def whole(number: Any) -> Any:
-    """1e4 as 10000. A number that is not whole stays as it is, to be refused by name."""
-    return int(number) if number % 1 == 0 else number
-
-
-Whole = Annotated[
-    int,
-    tyro.constructors.PrimitiveConstructorSpec(
-        nargs=1,
-        metavar="INT",
-        instance_from_str=lambda words: whole(float(words[0])),
-        is_instance=lambda value: isinstance(value, int),
-        str_from_instance=lambda value: [str(value)],
-    ),
-]
+# checked() holds each flag to the range on its field. Whole numbers may be typed as 1e4.
+WHOLE = tyro.constructors.PrimitiveConstructorSpec(
+    nargs=1,
+    metavar="INT",
+    instance_from_str=lambda words: int(words[0]) if words[0].isdigit() else float(words[0]),
+    is_instance=lambda value: isinstance(value, int | float),
+    str_from_instance=lambda value: [str(value)],
+)
+Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass
 class Args:
-    gamma: tuple[float, ...] = (0.995,)
+    gamma: Annotated[tuple[Fraction, ...], Field(min_length=1)] = (0.995,)
     """discount factors, a row of disks each"""
-    kappa: float = 1.5
+    kappa: Annotated[float, Field(ge=0, le=1e100)] = 1.5
     """the weight of FR's penalty"""
-    period: Whole = 10_000
+    period: Annotated[int, WHOLE, Field(ge=1, le=10**15)] = 10_000
     """updates between copies to the lagging weights (T)"""
-    c: float = 0.2
-    """Pro's constant; inf is TN"""
-    learning_rate: float = 1e-3
-    """the step size (eta)"""
-    resolution: Whole = 1000
+    c: Annotated[float, Field(ge=1e-100)] = 0.2
+    """Pro's constant: each update moves the weights η/c of the way to the lagging weights; inf is TN"""
+    learning_rate: Annotated[float, Field(ge=1e-10, le=1e100)] = 1e-3
+    """the step size (η); one under 1e-10 would be lost in rounding"""
+    resolution: Annotated[int, WHOLE, Field(ge=2, le=4000)] = 1000
     """grid points along the radius, and around the disk; at most 4000"""
     out: Path = Path("runs/two_state")
     """the folder for summary.json and the figures"""
 
-    def __post_init__(self) -> None:
-        self.period, self.resolution = whole(self.period), whole(self.resolution)
+
+# ---- The methods, and how they multiply the error --------------------------------------------------------------------
 
 
-# The updates, and how they multiply the error.
 class Settings(NamedTuple):
     gamma: float = Args.gamma[0]
     kappa: float = Args.kappa
@@ -93,9 +86,10 @@ def two_states(d: Any, angle: Any) -> MDP:
 
 
 def coefficients(method: str, mdp: MDP, s: Settings) -> tuple[np.ndarray, np.ndarray]:
-    """A and B of the method's update, w ← w - η (A w - B θ)."""
+    """A and B of the method's update, w ← w - η (A w - B θ), where the lagging weights θ ← w every T updates."""
     weighted = mdp.features.mT * mdp.sampling[..., None, :]
-    M, X = weighted @ mdp.features, weighted @ (mdp.transitions @ mdp.features)
+    M = weighted @ mdp.features  # ΦᵀDΦ
+    X = weighted @ (mdp.transitions @ mdp.features)  # ΦᵀDPΦ
     pull = np.eye(M.shape[-1]) / s.c
     return {
         "td": (M - s.gamma * X, 0 * M),
@@ -103,13 +97,6 @@ def coefficients(method: str, mdp: MDP, s: Settings) -> tuple[np.ndarray, np.nda
         "fr": ((1 + s.kappa) * M - s.gamma * X, s.kappa * M),
         "pro": (M + pull, s.gamma * X + pull),
     }[method]
-
-
-def iteration_matrix(method: str, mdp: MDP, s: Settings) -> np.ndarray:
-    """What multiplies the error: each update for TD, each period for the others. An entry may overflow to ±inf."""
-    matrix, log_scale = scaled_iteration_matrix(method, mdp, s)
-    with np.errstate(over="ignore", divide="ignore"):
-        return np.sign(matrix) * np.exp(np.log(np.abs(matrix)) + log_scale[..., None, None])
 
 
 def spectral_radius(method: str, mdp: MDP, s: Settings) -> np.ndarray:
@@ -123,7 +110,7 @@ def spectral_radius(method: str, mdp: MDP, s: Settings) -> np.ndarray:
 
 
 def scaled_iteration_matrix(method: str, mdp: MDP, s: Settings) -> tuple[np.ndarray, np.ndarray]:
-    """The iteration matrix as a matrix of moderate size, and the log of the factor that was taken out of it.
+    """What multiplies the error in each period (for TD, in each update), as a matrix and the log of its scale.
 
     The paper writes it as (I - ηA)^T (I - F) + F, with F = A⁻¹B. The T-th power of the update of the pair (w, θ)
     gives the same with no inverse, so A may be singular.
@@ -132,7 +119,7 @@ def scaled_iteration_matrix(method: str, mdp: MDP, s: Settings) -> tuple[np.ndar
     n = A.shape[-1]
     keep = np.eye(n) * B.any((-2, -1), keepdims=True)  # a θ that w never reads would only set the wrong scale
     update = np.block([[np.eye(n) - s.learning_rate * A, s.learning_rate * B], [0 * A, keep]])
-    power, log_scale = scaled_power(update, 1 if method == "td" else whole(s.period))
+    power, log_scale = scaled_power(update, 1 if method == "td" else int(s.period))
     return power[..., :n, :n] + power[..., :n, n:], log_scale  # a period starts with θ = w
 
 
@@ -156,11 +143,13 @@ def scaled_power(matrix: np.ndarray, exponent: int) -> tuple[np.ndarray, np.ndar
 def simulate(mdp: MDP, s: Settings, steps: int) -> np.ndarray:
     """Run each method's expected update from w = 1, using none of the matrices above: [step, feature, method]."""
     name = np.array(list(METHODS))
-    online, kappa, pull = np.isin(name, ["td", "fr"]), s.kappa * (name == "fr"), (name == "pro") / s.c
+    online = np.isin(name, ["td", "fr"])  # which methods bootstrap from w, and not from θ
+    kappa = s.kappa * (name == "fr")
+    pull = (name == "pro") / s.c
     path = np.ones((steps + 1, mdp.features.shape[1], len(METHODS)))
     with np.errstate(over="ignore", invalid="ignore"):  # a path ends where it overflows
         for step in range(steps):
-            w, theta = path[step], path[step - step % whole(s.period)]
+            w, theta = path[step], path[step - step % s.period]
             v, lagging_v = mdp.features @ w, mdp.features @ theta
             y = s.gamma * mdp.transitions @ np.where(online, v, lagging_v)
             gradient = mdp.features.T * mdp.sampling @ (v - y + kappa * (v - lagging_v))
@@ -168,7 +157,9 @@ def simulate(mdp: MDP, s: Settings, steps: int) -> np.ndarray:
     return path
 
 
-# The disks, and their figures.
+# ---- The disks, and their figures ------------------------------------------------------------------------------------
+
+
 def disk_grid(resolution: int) -> tuple[np.ndarray, np.ndarray]:
     """Midpoints: d as a column, and the angle as a row."""
     midpoints = (np.arange(resolution) + 0.5) / resolution
@@ -190,6 +181,7 @@ def compute_disks(settings: list[Settings], resolution: int) -> Disks:
 
 
 def draw_disks(disks: Disks, resolution: int) -> Figure:
+    """A row for each γ and a disk for each method, on one scale of colours."""
     figure = Figure((11.5, 2.9 * len(disks) + 0.6), layout="constrained")
     panels = figure.subplots(len(disks), len(METHODS), squeeze=False, subplot_kw={"projection": "polar"})
     furthest = max(np.abs(radius - 1).max() for row in disks.values() for radius in row.values())
@@ -221,19 +213,26 @@ def draw_disks(disks: Disks, resolution: int) -> Figure:
 
 
 def draw_paths(disks: Disks, resolution: int) -> Figure:
+    """For each γ, the simulated error beside the predicted one, at the point where TN differs most from the rest."""
     figure = Figure((4.6 * len(disks) + 1.8, 3.8), layout="constrained")
     panels = figure.subplots(1, len(disks), squeeze=False, sharey=True)[0]
-    styles = zip(("#000000", "#D55E00", "#0072B2", "#009E73"), (":", "-", "--", "-."), "o^sD", strict=True)
-    style_of = dict(zip(METHODS, styles, strict=True))
+    styles = {  # colour, line, marker
+        "td": ("#000000", ":", "o"),
+        "tn": ("#D55E00", "-", "^"),
+        "fr": ("#0072B2", "--", "s"),
+        "pro": ("#009E73", "-.", "D"),
+    }
     for axes, (s, radii) in zip(panels, disks.items(), strict=True):
         margin = radii["tn"] - 1  # by how much TN diverges and the others converge
         for method in ("td", "fr", "pro"):
             np.minimum(margin, 1 - radii[method], out=margin)
         d, angle = (np.broadcast_to(x, margin.shape).flat[margin.argmax()] for x in disk_grid(resolution))
-        mdp, steps = two_states(d, angle), min(max(8 * s.period, 20_000), 200_000)
+        mdp = two_states(d, angle)
+        steps = min(max(8 * s.period, 20_000), 200_000)
         paths = np.abs(simulate(mdp, s, steps))[:, 0]
         marks = np.arange(0, steps + 1, s.period * max(1, steps // (8 * s.period)))
-        for path, (method, (colour, line, marker)) in zip(paths.T, style_of.items(), strict=True):
+        for path, method in zip(paths.T, METHODS, strict=True):
+            colour, line, marker = styles[method]
             with np.errstate(over="ignore"):
                 predicted = spectral_radius(method, mdp, s) ** marks
             path, predicted = (np.where((x > 1e-100) & (x < 1e100), x, np.nan) for x in (path, predicted))
@@ -251,87 +250,73 @@ def draw_paths(disks: Disks, resolution: int) -> Figure:
     return figure
 
 
-# The command.
+# ---- The command -----------------------------------------------------------------------------------------------------
+
+
 class BadInput(ValueError):
     """Something that the user can put right; the message says how."""
 
 
-def check(args: Args) -> None:
-    for name, holds, wanted in (
-        ("gamma", args.gamma and all(0 <= gamma <= 1 for gamma in args.gamma), "one or more values from 0 to 1"),
-        ("kappa", 0 <= args.kappa <= 1e100, "from 0 to 1e100"),
-        ("period", 1 <= args.period <= 10**15 and args.period % 1 == 0, "a whole number from 1 to 10^15"),
-        ("c", args.c >= 1e-100, "at least 1e-100"),
-        ("learning_rate", 1e-10 <= args.learning_rate <= 1e100, "from 1e-10 to 1e100"),  # less is lost in 1 - ηA
-        ("resolution", args.resolution in range(2, 4001), "a whole number from 2 to 4000"),
-        ("out", not any(path.is_file() for path in (args.out, *args.out.parents)), "a folder"),
-    ):
-        if not holds:
-            raise BadInput(f"--{name.replace('_', '-')} must be {wanted}, not {getattr(args, name)}")
+def checked(args: Args) -> Args:
+    """A copy of args in which every value has its field's type and range."""
+    try:
+        args = TypeAdapter(Args).validate_python(vars(args))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        flag = "--" + str(fault["loc"][0]).replace("_", "-")
+        cause = re.sub(r"[\d.]{9,}", lambda limit: f"{float(limit[0]):g}", fault["msg"])  # 1e100 comes as 101 digits
+        raise BadInput(f"{flag}: {cause}, not {fault['input']!r}") from None
+    if any(path.is_file() for path in (args.out, *args.out.parents)):
+        raise BadInput(f"--out must be a folder, not {args.out}")
+    return args
 
 
-def report(disks: Disks, args: Args) -> list[dict[str, Any]]:
+def write_results(disks: Disks, args: Args) -> list[dict[str, Any]]:
+    """Write summary.json and the figures, and return the summary."""
     summary = []
-    print("The share of the disk that diverges", "   gamma" + "".join(f"{x:>8}" for x in METHODS.values()), sep="\n")
     for s, radii in disks.items():
         shares = {method: float((radius > 1).mean()) for method, radius in radii.items()}
         settings = s._asdict() | {"c": "inf" if s.c == math.inf else s.c, "resolution": args.resolution}
         summary.append(settings | {"divergent_share": shares})
-        print(f"{s.gamma:8g}" + "".join(f"{share:8.4f}" for share in shares.values()))
     (args.out / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
     for name, draw in (("disks", draw_disks), ("simulation", draw_paths)):
         figure = draw(disks, args.resolution)
         with matplotlib.rc_context({"pdf.fonttype": 42}):  # TrueType: some venues refuse Type 3 fonts
             for suffix in ("png", "pdf"):
                 figure.savefig(args.out / f"{name}.{suffix}", dpi=130)
-    print(f"figures and summary.json: {args.out}")
     return summary
 
 
-def run(args: Args) -> list[dict[str, Any]]:
-    """Write the figures and summary.json, and return the summary."""
-    check(args)
+def experiment(args: Args) -> None:
+    """Compute the disks, write their files and print the table."""
+    args = checked(args)
     args.out.mkdir(parents=True, exist_ok=True)
     settings = [Settings(gamma, args.kappa, args.period, args.c, args.learning_rate) for gamma in args.gamma]
     try:
-        return report(compute_disks(settings, args.resolution), args)
+        summary = write_results(compute_disks(settings, args.resolution), args)
     except MemoryError:
         gigabytes = 8 * args.resolution**2 * len(METHODS) * len(settings) / 1e9
         raise BadInput(
             f"out of memory: at --resolution {args.resolution} the disks alone take {gigabytes:.2g} GB; "
             "lower it, or give fewer values of --gamma"
         ) from None
-
-
-class Screen:
-    """A stream that drops what it cannot show, so that a closed pipe or terminal does not end the work."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self.stream = stream
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.stream, name)
-
-    def write(self, text: str) -> int:
-        try:
-            self.stream.write(text)
-            self.stream.flush()
-        except UnicodeEncodeError:
-            self.write(text.encode("ascii", "backslashreplace").decode())
-        except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), self.stream.fileno())
-        return len(text)
+    print("The share of the disk that diverges")
+    print("   gamma" + "".join(f"{name:>8}" for name in METHODS.values()))
+    for row in summary:
+        print(f"{row['gamma']:8g}" + "".join(f"{share:8.4f}" for share in row["divergent_share"].values()))
+    print(f"figures and summary.json: {args.out}")
 
 
 def main(argv: list[str] | None = None) -> None:
-    with redirect_stdout(Screen(sys.stdout)), redirect_stderr(Screen(sys.stderr)):
-        try:
-            run(tyro.cli(Args, args=argv, description=__doc__))
-        except (BadInput, OSError) as error:
-            print(f"error: {error}", file=sys.stderr)
-            sys.exit(2 if isinstance(error, BadInput) else 1)
-        except KeyboardInterrupt:
-            sys.exit(130)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every encoding has Greek letters
+    try:
+        experiment(tyro.cli(Args, args=argv, description=__doc__))
+    except (BadInput, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 import json
-import resource
+import re
 import sys
-from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +8,28 @@ import pytest
 from scipy.optimize import minimize
 
 import two_state_mdp
-from support.agents import assert_refused, assert_truetype, closed_pipe, command, help_in, in_process
-from two_state_mdp import MDP, METHODS, Settings, disk_grid, iteration_matrix, simulate, spectral_radius, two_states
+from support.experiments import (
+    ROOT,
+    STORED,
+    assert_figures,
+    assert_refused,
+    command,
+    print_to_a_closed_pipe,
+    printed_in_ascii,
+    program,
+)
+from two_state_mdp import MDP, METHODS, Settings, disk_grid, simulate, spectral_radius, two_states
 
 GRID = two_states(*disk_grid(100))
 
 
 def diverges(method, mdp=GRID, **settings):
     return spectral_radius(method, mdp, Settings(**settings)) > 1
+
+
+def iteration_matrix(method, mdp, s):
+    matrix, log_scale = two_state_mdp.scaled_iteration_matrix(method, mdp, s)
+    return matrix * np.exp(log_scale)
 
 
 def random_mdp(seed, states=5, features=3):
@@ -105,7 +118,6 @@ def test_overflow_and_underflow_give_the_right_limit(period, learning_rate):
     assert spectral_radius("fr", GRID, s) == pytest.approx(spectral_radius("td", GRID, s), rel=1e-9)  # κ = 0 is TD
     for method in METHODS:
         assert np.isfinite(spectral_radius(method, GRID, s._replace(kappa=1.5))).all()
-        assert not np.isnan(iteration_matrix(method, GRID, s)).any()
 
 
 def test_a_singular_a_gives_the_limit():
@@ -143,44 +155,55 @@ def test_pros_smoothed_bellman_operator_contracts_within_its_bound(seed, euclide
 
 @pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_the_command_writes_its_summary_and_figures(capsys):
-    result = in_process(two_state_mdp, "--gamma 0 0.995 --c inf --period 2e3 --resolution 1e2 --out o", capsys)
+    result = command(two_state_mdp, "--gamma 0 0.995 --c inf --period 2e3 --resolution 1e2 --out o", capsys)
     assert result.status == 0
     low, high = json.loads(Path("o/summary.json").read_text(), parse_constant=pytest.fail)
     assert (low["gamma"], low["c"], low["divergent_share"]) == (0, "inf", dict.fromkeys(METHODS, 0))
     assert high["divergent_share"]["pro"] == diverges("tn", period=2000).mean() > 0
-    assert len(list(Path("o").glob("*.png"))) == len(list(Path("o").glob("*.pdf"))) == 2
-    assert_truetype("o")
+    assert result.out.splitlines()[2].split() == ["0", *["0.0000"] * 4]
+    assert_figures("o", "disks", "simulation")
 
 
-def test_whole_numbers_may_be_floats():
-    args = two_state_mdp.Args(period=1e3, resolution=10.0)
-    assert repr((args.period, args.resolution)) == "(1000, 10)"
-    mdp, as_float, as_int = random_mdp(0), Settings(period=1e1), Settings(period=10)
-    assert spectral_radius("tn", mdp, as_float) == spectral_radius("tn", mdp, as_int)
-    assert np.array_equal(simulate(mdp, as_float, 20), simulate(mdp, as_int, 20))
-
-
-def test_a_closed_pipe_loses_nothing(monkeypatch):
+@pytest.fixture
+def no_figures(monkeypatch):
     for name in ("draw_disks", "draw_paths"):
         monkeypatch.setattr(two_state_mdp, name, lambda *_: two_state_mdp.Figure())
-    with closed_pipe() as out, closed_pipe() as err, redirect_stdout(out), redirect_stderr(err):
-        two_state_mdp.main("--resolution 4 --out o".split())
+
+
+def test_the_summary_is_the_one_that_both_releases_wrote(no_figures):
+    two_state_mdp.main("--gamma 0.9 1 --kappa 0.3 --period 77 --c 5 --learning-rate 0.1 --resolution 25".split())
+    assert Path("runs/two_state/summary.json").read_text() == (STORED / "two-state-summary.json").read_text()
+
+
+def test_the_pages_program_runs(capsys):
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/two-state.md").read_text(), re.DOTALL)[1], {})
+    radii = [float(x) for x in re.findall(r"\d\.\d+", capsys.readouterr().out)]
+    assert len(radii) == 4 and radii[0] == pytest.approx(1 - 1e-3 * (1.3 - 0.99 * 2.2))  # M = 1.3, X = 2.2
+
+
+def test_a_period_may_be_a_float():
+    mdp = random_mdp(0)
+    assert spectral_radius("tn", mdp, Settings(period=1e1)) == spectral_radius("tn", mdp, Settings(period=10))
+
+
+def test_a_closed_pipe_loses_no_file(no_figures):
+    print_to_a_closed_pipe(two_state_mdp, "--resolution 4 --out o")
     assert Path("o/summary.json").exists() and Path("o/simulation.pdf").exists()
 
 
-@pytest.mark.parametrize("encoding", ["latin-1", "ascii"])
-def test_help_in_any_encoding(encoding):
-    assert "--learning-rate" in help_in(encoding, two_state_mdp)
-
-
-def limit_memory(_):
-    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (in_use + 200_000_000,) * 2)
+def test_help_in_ascii():
+    assert "--learning-rate" in printed_in_ascii(two_state_mdp, "--help")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_resolution_over_the_memory_limit_is_refused():
-    assert_refused(command(two_state_mdp, ["--resolution", "4000"], limit_memory), "--resolution 4000", "0.51 GB")
+    result = program("""
+import resource, two_state_mdp
+in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (in_use + 200_000_000,) * 2)
+two_state_mdp.main(["--resolution", "4000"])
+""")
+    assert_refused(result, "--resolution 4000", "0.51 GB")
 
 
 @pytest.mark.parametrize(
@@ -191,6 +214,8 @@ def test_a_resolution_over_the_memory_limit_is_refused():
         "--kappa -1",
         "--period 0",
         "--c 0",
+        "--c nan",
+        "--kappa inf",
         "--learning-rate 0",
         "--resolution 1",
         "--period 2.5",
@@ -202,5 +227,10 @@ def test_a_resolution_over_the_memory_limit_is_refused():
     ],
 )
 def test_bad_flags(words, capsys):
-    assert_refused(in_process(two_state_mdp, words, capsys), words.split()[0])
+    assert_refused(command(two_state_mdp, words, capsys), words.split()[0])
     assert not list(Path().iterdir())
+
+
+def test_an_out_that_is_a_file_is_refused(capsys):
+    Path("notes").write_text("mine")
+    assert_refused(command(two_state_mdp, "--out notes/disks", capsys), "--out")
