@@ -1,78 +1,70 @@
-"""benchmark.sh starts and stops runs on one machine. tests/test_sweep.py has what it plans."""
+"""Starting and stopping runs on one machine, and the states that they pass through."""
 
+import errno
+import fcntl
 import json
 import os
-import shutil
 import signal
 import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
-import dqn_pro_atari as pro
-from launcher import (
+from dqnpro.scripts import ROOT
+from support.launcher import (
     ENVIRONMENT,
     HOSTILE,
+    SMALL,
     assert_refused,
     benchmark,
-    copy_launcher,
+    contents,
     files,
     hold,
+    in_process,
     interrupted,
-    plan,
-    program,
     stand_in,
+    started,
     starts,
+    train_small,
     wait_until,
-    waiting_agent,
+    waiting_game,
+    weights,
 )
-from support.agents import ROOT, argv, assert_same_run, contents, small_run, wandb_runs
 
 EIGHT_CORES = {"SLURM_CPUS_PER_TASK": "8", "OMP_NUM_THREADS": ""}
 
 
-def started(count):
-    return lambda: len(starts()) >= count
-
-
-def test_no_arguments_print_help():
-    assert "pro-suite pro-c pro-target" in benchmark().stdout
-
-
-def test_the_planner_has_help_in_any_encoding():
-    environment = ENVIRONMENT | {"PYTHONIOENCODING": "latin-1"}
-    assert b"--table" in subprocess.check_output([sys.executable, ROOT / "tools/sweep.py", "--help"], env=environment)
-
-
-def test_a_refusal_of_the_planner_starts_nothing():
-    assert_refused(benchmark("--algos", stand_in(), "--games", "Pong"), "--games")
-    assert not Path("runs").exists()
-
-
-def test_an_old_bash_is_told_what_is_needed():
-    code = (ROOT / "benchmark.sh").read_text().replace("BASH_VERSINFO", "OLD")  # bash's own is read-only
-    assert_refused(subprocess.run(["bash", "-c", f"OLD=(3 2)\n{code}"], capture_output=True, text=True), "bash 4.4")
-
-
 def test_an_interrupted_sweep_resumes_to_the_same_runs():
-    words = ["--algos", waiting_agent(pro), "--seeds", "1,2", "--workers", "2", "--out", HOSTILE, "--track"]
-    words += ["--", *argv(exp_name=HOSTILE)]
+    game = waiting_game()
+    words = ["--algos", "dqn_gym", "--games", game, "--seeds", "1,2", "--workers", "2", "--out", HOSTILE, "--", *SMALL]
     with interrupted(*words, once=lambda: len(files("waiting")) == 2):
-        assert "2 running" in plan("--status", *words).stdout
-    assert subprocess.run(["pgrep", "-f", str(Path.cwd())]).returncode == 1
+        assert "2 running" in in_process("--status", *words).stdout
     assert len(files("checkpoint.pt")) == 2
 
-    result = benchmark(*words)
+    result = in_process(*words)
     assert result.returncode == 0 and "2 stopped" in result.stderr and "2 finished" in result.stdout
     for seed in (1, 2):
-        assert_same_run(Path(HOSTILE, "my agent", f"Breakout__{seed}"), small_run(pro, f"alone{seed}", seed=seed))
-    assert {run.group for run in wandb_runs()} == {HOSTILE} and not files("pwned")
+        alone = train_small(f"alone{seed}", f"--env-id {game} --seed {seed}")
+        assert weights(Path(HOSTILE, "dqn_gym", f"{game}__{seed}")) == weights(alone)
 
     before = contents(HOSTILE)
-    assert_refused(plan(*words, "--gamma", "0.5"), "--gamma 0.99")
-    assert contents(HOSTILE) == before
+    assert_refused(in_process(*words, "--gamma", "0.5"), "--gamma 0.99")
+    assert contents(HOSTILE) == before and not files("pwned")
+
+
+def test_what_the_user_types_reaches_a_run_as_text():
+    name = f"{HOSTILE}\t\né"
+    words = ["--algos", stand_in("my agent.py"), "--out", HOSTILE, "--track", "--", "--exp-name", name]
+    assert benchmark(*words).returncode == 0
+    assert [(start["exp_name"], start["wandb_group"]) for start in starts(HOSTILE)] == [(name, HOSTILE)]
+    assert not files("pwned")
+
+
+def test_what_one_script_sets_in_its_environment_does_not_reach_another():
+    Path("first.py").write_text("import os; os.environ['LEAK'] = '1'\n" + Path(stand_in()).read_text())
+    benchmark("--algos", "first.py,stand_in.py")
+    assert ["LEAK" in start for start in starts()] == [True, False]
 
 
 def test_a_second_launch_starts_nothing_and_shows_how_far_the_first_has_got():
@@ -88,13 +80,27 @@ def test_a_second_launch_starts_nothing_and_shows_how_far_the_first_has_got():
     assert len(starts()) == 1
 
 
-def test_other_settings_are_refused_while_runs_are_queued():
-    words = ["--algos", f"{stand_in('first.py')},{stand_in()}"]
-    hold()
-    with interrupted(*words, once=started(1)):
-        assert_refused(benchmark("--algos", "stand_in.py", "--", "--c", "2"), "queued", "--c 1.0 (not 2.0)")
-        assert_refused(benchmark(*words, "--", "--total-timesteps", "200"), "--total-timesteps 100 (not 200)")
-        assert "1 queued" in benchmark("--algos", "stand_in.py", "--", "--c", "1", "--exp-name", "new").stdout
+def test_a_run_outlives_a_killed_launcher_and_is_not_started_twice():
+    words = ["--algos", stand_in(), "--seeds", "0,3"]
+    held = hold()
+    with subprocess.Popen([ROOT / "benchmark.sh", *words], env=ENVIRONMENT) as launch:
+        wait_until(started(1))
+        launch.kill()
+    status = benchmark(*words, "--status").stdout
+    held.unlink()
+    assert "1 running, 0 queued, 0 stopped, 0 failed, 1 new" in status
+    assert benchmark(*words).returncode == 0
+    assert [start["seed"] for start in starts()] == [0, 3]
+
+
+def test_under_nohup_a_hangup_stops_nothing():
+    held = hold()
+    with subprocess.Popen(["nohup", ROOT / "benchmark.sh", "--algos", stand_in()], env=ENVIRONMENT) as launch:
+        wait_until(started(1))
+        launch.send_signal(signal.SIGHUP)
+        status = benchmark("--algos", "stand_in.py", "--status").stdout
+        held.unlink()
+    assert "1 running" in status and launch.returncode == 0
 
 
 @pytest.mark.parametrize("signum", [signal.SIGHUP, signal.SIGTERM, signal.SIGUSR2])
@@ -210,12 +216,17 @@ def test_a_larger_total_makes_the_finished_runs_longer():
 
 
 def test_an_agents_finished_run_becomes_the_longer_one():
-    folder = small_run(pro, "runs/sweep/dqn_pro/Breakout__0", seed=0, total_timesteps=70, keep_checkpoint=True)
-    words = ["--algos", "dqn_pro", "--", *argv()]
-    Path("list").write_text(plan(*words).stdout)
-    assert benchmark("--task", "list", "1", SLURM_ARRAY_JOB_ID="1", SLURM_ARRAY_TASK_ID="0").returncode == 0
-    assert_same_run(folder, small_run(pro, seed=0))
-    assert (folder / "earlier/70/model.pt").exists() and "1 finished" in plan("--status", *words).stdout
+    folder = train_small("runs/sweep/dqn_gym/CartPole-v1__0", "--seed 0 --total-timesteps 70 --keep-checkpoint")
+    assert "1 finished" in in_process("--algos", "dqn_gym", "--", *SMALL).stdout
+    assert weights(folder) == weights(train_small("alone", "--seed 0")) and (folder / "earlier/70/model.pt").exists()
+
+
+def test_a_script_with_no_device_flag_fails_if_it_cannot_use_its_gpu(monkeypatch):
+    """It would train on the CPU. No machine has a GPU of this number."""
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    Path("on_torch.py").write_text("import torch\nopen('trained', 'w')")
+    result = in_process("--algos", "on_torch.py", "--gpus", "99")
+    assert result.returncode == 1 and "CUDA" in files("log")[0].read_text() and not files("trained")
 
 
 def test_a_run_that_could_not_be_made_longer_has_failed_though_it_has_a_model():
@@ -228,29 +239,27 @@ def test_a_run_that_could_not_be_made_longer_has_failed_though_it_has_a_model():
 def test_a_sweep_outlives_the_reader_of_its_messages():
     reader, writer = os.pipe()
     os.close(reader)
-    Path("stand_in.py").write_text("print('imported')\n" + Path(stand_in()).read_text())
-    command = [ROOT / "benchmark.sh", "--algos", "stand_in.py", "--seeds", "0,3,4,5"]
+    command = [ROOT / "benchmark.sh", "--algos", stand_in(), "--seeds", "0,3,4,5"]
     assert subprocess.run(command, env=ENVIRONMENT, stdout=writer, stderr=writer).returncode == 0
     os.close(writer)
     assert len(files("model.pt")) == 4
 
 
-def test_a_file_system_without_flock_is_named():
-    no_locks = program("bin/flock", "echo 'flock: Function not implemented' >&2; exit 65")
-    result = benchmark("--algos", stand_in(), **no_locks)
+def test_what_a_script_prints_when_imported_is_no_result():
+    Path("loud.py").write_text("print('imported')\n" + Path(stand_in()).read_text())
+    result = benchmark("--algos", "loud.py", "--dry-run")
+    assert "imported" in result.stderr and len(result.stdout.splitlines()) == 1
+
+
+def test_a_file_system_without_flock_is_named(monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    result = in_process("--algos", stand_in())
     assert result.returncode == 2 and "error: --out must be on a file system that supports flock" in result.stderr
+    assert not starts() and not files("*.runs")
 
-    only_here = program(
-        "bin/flock", f'[ "$1" = --wait ] && exit 65; exec {shutil.which("flock")} "$@"'
-    )  # not on a node
-    result = benchmark("--algos", stand_in(), **only_here)
-    assert result.returncode == 1 and "1 failed" in result.stdout and not starts()
-    assert "supports flock" in files("log")[0].read_text()
-
-
-def test_a_dry_runs_line_runs_from_a_checkout_with_an_awkward_path():
-    checkout = copy_launcher(HOSTILE + "é")
-    stand_in(checkout / "dqn_gym.py")
-    result = benchmark("--algos", "dqn_gym", "--dry-run", root=checkout, PYTHONIOENCODING="latin-1")
-    subprocess.run(result.stdout, shell=True, check=True)
-    assert Path("runs/sweep/dqn_gym/CartPole-v1__0/model.pt").exists() and not files("pwned")
+    Path("runs/sweep/stand_in/CartPole-v1__0").mkdir(parents=True)
+    Path("runs/sweep/stand_in/CartPole-v1__0/log").touch()  # a lock that cannot be taken is not a running run
+    assert_refused(in_process("--algos", "stand_in.py", "--status"), "supports flock", "not implemented")

@@ -10,22 +10,21 @@ from pathlib import Path
 
 import pytest
 
-import dqn_pro_atari as pro
-import release
-from launcher import (
+from support.launcher import (
     ENVIRONMENT,
     HOSTILE,
+    SMALL,
     assert_refused,
     benchmark,
     files,
-    games_as_typed,
     hold,
     stand_in,
     starts,
+    train_small,
     wait_until,
-    waiting_agent,
+    waiting_game,
+    weights,
 )
-from support.agents import argv, assert_same_run, small_run, stopped_run
 
 pytestmark = pytest.mark.slurm
 
@@ -147,23 +146,24 @@ def cap_of_three_jobs():
     "option", ["--time=2", "--partition=normal", "--partition=grace"], ids=["time limit", "pre-empted", "with grace"]
 )
 def test_a_requeued_run_ends_as_the_unbroken_one(option):
-    words = ["--slurm", "--sbatch", option, "--algos", waiting_agent(pro), "--seeds", "1,2", "--workers", "2"]
-    result = benchmark(*words, "--out", HOSTILE, "--", *argv(exp_name=HOSTILE))
+    game = waiting_game()
+    words = ["--slurm", "--sbatch", option, "--algos", "dqn_gym", "--games", game, "--seeds", "1,2", "--workers", "2"]
+    result = benchmark(*words, "--out", HOSTILE, "--", *SMALL, "--exp-name", HOSTILE)
     assert result.returncode == 0, result.stderr
     wait_until(lambda: len(files("waiting")) == 2)
     if "partition" in option:
         assert "Submitted" in slurm("sbatch --partition=urgent --cpus-per-task=2 --wrap=true")
     wait_until(lambda: not tasks(), 400)
     for seed in (1, 2):
-        folder = Path(HOSTILE, "my agent", f"Breakout__{seed}")
-        assert "resuming from step 60" in (folder / "log").read_text()
-        assert_same_run(folder, small_run(pro, f"alone{seed}", seed=seed))
+        folder = Path(HOSTILE, "dqn_gym", f"{game}__{seed}")
+        assert "from step 60" in (folder / "log").read_text()
+        assert weights(folder) == weights(train_small(f"alone{seed}", f"--env-id {game} --seed {seed}"))
     assert not files("pwned")
 
 
 def test_a_large_sweep_goes_in_parts_and_queued_runs_are_not_submitted_twice():
     words = ["--slurm", "--sbatch", "--hold", "--algos", stand_in(), "--seeds", "0,1,2,3,4,5,6,7,8", "--workers", "2"]
-    assert len(benchmark(*words).stdout.splitlines()) == 2 and len(tasks()) == 5
+    assert len(benchmark(*words).stdout.splitlines()) == 3 and len(tasks()) == 5
     assert "9 queued" in benchmark(*words).stdout
     assert_refused(benchmark(*words, "--", "--c", "2"), "queued", "--c 1.0 (not 2.0)")
     release_and_wait()
@@ -201,7 +201,7 @@ def test_a_task_spreads_its_runs_over_its_gpus_and_they_must_use_them():
 
 
 def test_a_cancelled_run_has_a_checkpoint_and_stays_cancelled():
-    words = ["--slurm", "--algos", waiting_agent(pro), "--", *argv()]
+    words = ["--slurm", "--algos", "dqn_gym", "--games", waiting_game(), "--", *SMALL]
     benchmark(*words)
     wait_until(lambda: files("waiting"))
     slurm("scancel --me")
@@ -210,21 +210,16 @@ def test_a_cancelled_run_has_a_checkpoint_and_stays_cancelled():
 
 
 def test_a_sweep_is_made_longer():
-    folders = [Path(f"runs/sweep/dqn_pro/Breakout__{seed}") for seed in (0, 1)]
-    small_run(pro, folders[0], seed=0, total_timesteps=70, keep_checkpoint=True)
-    stopped_run(pro, 50, folders[1], seed=1, total_timesteps=70)
-    words = ["--slurm", "--sbatch", "--hold", "--algos", "dqn_pro", "--seeds", "0,1", "--workers", "2", "--", *argv()]
+    folder = train_small("runs/sweep/dqn_gym/CartPole-v1__0", "--seed 0 --total-timesteps 70 --keep-checkpoint")
+    words = ["--slurm", "--sbatch", "--hold", "--algos", "dqn_gym", "--", *SMALL]
     assert benchmark(*words).returncode == 0
-    assert "0 finished, 0 diverged, 0 running, 2 queued" in benchmark(*words).stdout
+    assert "0 finished, 0 diverged, 0 running, 1 queued" in benchmark(*words).stdout
     release_and_wait()
-    for seed, folder in enumerate(folders):
-        assert_same_run(folder, small_run(pro, f"alone{seed}", seed=seed))
+    assert weights(folder) == weights(train_small("alone", "--seed 0"))
 
 
-def test_a_job_that_the_release_queued_is_seen_and_still_runs():
-    words = ["--slurm", "--sbatch", "--hold", "--algos", stand_in(), "--games", "Pong-v0", "--preset", "classic"]
-    words += ["--seeds", "0,3,4", "--workers", "2"]
-    assert benchmark(*words, root=release.checkout(), **games_as_typed()).returncode == 0
-    assert "3 queued" in benchmark(*words).stdout and len(tasks()) == 2
-    release_and_wait()
-    assert "3 finished" in benchmark(*words, "--status").stdout
+def test_runs_that_went_to_a_named_cluster_are_found_there():
+    words = ["--slurm", "--sbatch", "--hold", "--sbatch", "--clusters=test", "--algos", stand_in(), "--seeds", "0,3"]
+    assert benchmark(*words).returncode == 0
+    assert files("*.job")[0].read_text().split()[-1] == "test"
+    assert "2 queued" in benchmark(*words).stdout and len(tasks()) == 2

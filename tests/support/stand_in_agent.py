@@ -80,7 +80,7 @@ def main():
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with open("starts", "a") as file:
         print(json.dumps(asdict(args) | dict(os.environ)), file=file)
-    while Path("../../hold").exists():
+    while any((folder / "hold").exists() for folder in Path.cwd().parents):
         time.sleep(0.05)
     if args.seed != 1:
         Path("diverged" if args.seed == 2 else "model.pt").touch()

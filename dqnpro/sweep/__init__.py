@@ -1,0 +1,1 @@
+"""The launcher behind benchmark.sh. cli.py shows how its parts fit together."""

@@ -1,0 +1,100 @@
+"""What is refused before any run starts."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from dqnpro.scripts import find_script
+from support.launcher import (
+    SMALL,
+    assert_refused,
+    benchmark,
+    hold,
+    in_process,
+    interrupted,
+    pretend_slurm,
+    stand_in,
+    started,
+    train_small,
+)
+
+
+def stored_run(seed=0, flags=""):
+    return train_small(f"runs/sweep/dqn_gym/CartPole-v1__{seed}", f"--seed {seed} {flags}")
+
+
+def test_memory_is_judged_only_on_the_machine_that_trains():
+    words = ["--algos", stand_in(), "--seeds", "0,3,4", "--workers", "3", "--", "--total-timesteps"]
+    assert_refused(benchmark(*words, "400"), "--workers must be at most 2", "1 GB")
+    assert_refused(benchmark(*words, "1500"), "needs 1.5 GB", "1.0 GB")
+    assert benchmark("--out", "fits", *words, "300").returncode == 0
+    for mode in ("--status", "--dry-run", "--slurm"):
+        assert benchmark(mode, *words, "1500", **pretend_slurm()).returncode == 0
+    assert in_process("--status", "--algos", "dqn", "--", "--buffer-size=1000000000").returncode == 0
+
+
+def test_an_agent_that_does_not_say_what_memory_it_needs_is_launched():
+    path = Path(stand_in())
+    path.write_text(path.read_text().replace("def memory_", "def no_memory_"))
+    assert benchmark("--algos", "stand_in.py").returncode == 0
+
+
+def test_a_copy_of_a_run_is_ignored():
+    run = stored_run()
+    for name in ("CartPole-v1__0.bak", "old CartPole-v1__0", "CartPole-v1__0__1"):
+        shutil.copytree(run, run.with_name(name), copy_function=os.link)
+    run.with_name("notes__1").touch()
+    assert in_process("--algos", "dqn_gym", "--status", "--", *SMALL).stdout.startswith("1 runs, 1 finished")
+
+
+def test_every_stored_run_of_a_method_is_judged():
+    run = stored_run()
+    config = json.loads((run / "config.json").read_text())
+    result = in_process("--algos", "dqn_gym", "--games", "Acrobot-v1", "--", *SMALL, "--gamma", "0.5")
+    assert_refused(result, "CartPole-v1__0", "--gamma 0.99")
+
+    last = shutil.copytree(run, run.with_name("CartPole-v1__2")) / "config.json"
+    for text, named in [
+        (json.dumps(config), "--seed 0"),
+        (json.dumps(config | {"seed": 2, "tau": 0.5}), "--tau 0.5"),
+        (json.dumps(config)[:50], "config.json"),
+    ]:
+        last.write_text(text)
+        assert_refused(in_process("--algos", "dqn_gym", "--seeds", "0,1,2", "--", *SMALL), "CartPole-v1__2", named)
+
+
+def test_a_sweep_is_made_longer_only_if_each_of_its_runs_can_be():
+    words = ["--algos", "dqn_gym", "--seeds", "0,1", "--", *SMALL, "--total-timesteps", "200"]
+    stored_run(0, "--keep-checkpoint")
+    assert "0 finished, 0 diverged, 0 running, 0 queued, 1 stopped" in in_process("--status", *words).stdout
+    stored_run(1)
+    for mode in ([], ["--slurm"], ["--status"]):
+        assert_refused(in_process(*mode, *words), "CartPole-v1__1", "--keep-checkpoint")
+
+
+@pytest.mark.parametrize(("total", "verdicts"), [(100, 1), (200, 20), (50, 20)])
+def test_seeds_are_judged_once_unless_their_length_changes(total, verdicts, monkeypatch):
+    """One verdict keeps --status quick. But whether a stopped run's length can change depends on its own step."""
+    agent, judged = find_script(stand_in()).module, []
+    for seed in range(20):
+        folder = Path(f"runs/sweep/stand_in/CartPole-v1__{seed}")
+        folder.mkdir(parents=True)
+        (folder / "config.json").write_text(json.dumps(vars(agent.Args(seed=seed, run_dir=str(folder)))))
+    monkeypatch.setattr(agent, "checked", lambda args: judged.append(args.run_dir) or args)
+    words = ["--algos", "stand_in.py", "--seeds", ",".join(map(str, range(20))), "--", f"--total-timesteps={total}"]
+    assert "20 stopped" in in_process("--status", *words).stdout
+    assert len(list(filter(None, judged))) == verdicts
+
+
+def test_other_settings_are_refused_while_runs_are_queued():
+    Path("plain.py").write_text("def find_game(x): return x\nif __name__ == '__main__': pass")
+    words = ["--algos", f"{stand_in('first.py')},{stand_in()},plain.py"]
+    hold()
+    with interrupted(*words, once=started(1)):
+        assert_refused(benchmark("--algos", "stand_in.py", "--", "--c", "2"), "queued", "--c 1.0 (not 2.0)")
+        assert_refused(benchmark("--algos", "plain.py", "--", "--c", "2"), "queued", "--c None (not 2)")
+        assert_refused(benchmark(*words, "--", "--total-timesteps", "200"), "--total-timesteps 100 (not 200)")
+        assert "1 queued" in benchmark("--algos", "stand_in.py", "--", "--c", "1", "--exp-name", "new").stdout
