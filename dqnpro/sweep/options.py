@@ -27,7 +27,7 @@ def make_parser(sweeps: list[str]) -> argparse.ArgumentParser:
     usage = "benchmark.sh [SWEEP] [OPTION...] [-- FLAGS FOR EVERY RUN]"
     about = "$PYTHON is the interpreter (default python3)."
     parser = argparse.ArgumentParser(usage=usage, epilog=about, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("sweep", nargs="?", choices=sweeps, metavar="SWEEP", help=", ".join(sweeps))
+    parser.add_argument("sweep", nargs="?", metavar="SWEEP", help=", ".join(sweeps))
 
     about = "Lists take commas, and repeated lists add up. With a named sweep, these narrow or override it."
     what = parser.add_argument_group("what to run", about)
@@ -90,6 +90,8 @@ def parse_options(argv: list[str]) -> Options:
     options, unknown = make_parser(list(sweeps)).parse_known_args(own)
     if unknown:
         raise BadInput(f"'{unknown[0]}' is no option; lists take commas, and flags for the agents go after --")
+    if options.sweep not in (None, *sweeps):
+        raise BadInput(f"there is no sweep '{options.sweep}'; there are {', '.join(sweeps)}")
 
     options.environment = environment
     options.table = sweeps.get(options.sweep, [])
