@@ -3,9 +3,9 @@
 #
 # `runs AGENT SETTING...` adds methods to a sweep, and `every_run SETTING...` holds for the lines below it.
 # FLAG=a,b is an axis, which an option can override. --FLAG=value is part of what the agent is, and stays.
-# `unless_given FLAG=value` yields to a flag after --.
+# FLAG=LOW:HIGH is a range to search. `unless_given FLAG=value` yields to a flag after --.
 tuning_games=Asterix,Breakout,Qbert,Seaquest
-export NAMED_SWEEPS="
+NAMED_SWEEPS="
 sweep pro-suite
   every_run preset=pro games=atari57 seeds=0,1,2,3
   runs dqn
@@ -43,6 +43,18 @@ sweep fr-sensitivity
   runs dqn_fr --kappa=0 --period=1000
   runs dqn
   runs dqn_fr kappa=0.5,1,2.5
+sweep atari100k
+  every_run preset=atari100k games=atari26 seeds=0,1,2,3,4
+  runs dqn
+  runs dqn_pro
+  runs dqn_fr
+sweep pong
+  every_run preset=cleanrl games=Pong seeds=1
+  unless_given n-step=3 total-timesteps=600000 learning-starts=10000 exploration-steps=100000
+  unless_given buffer-size=100000 snapshot-frequency=50000
+  runs dqn
+  runs dqn_pro
+  runs dqn_fr
 sweep small-minatar
   every_run preset=minatar games=MinAtar/Breakout-v0,MinAtar/Asterix-v0,MinAtar/SpaceInvaders-v0 seeds=0,1,2,3,4
   unless_given total-timesteps=500000
@@ -56,10 +68,18 @@ sweep small-period
   runs dqn_gym
   runs dqn_gym c=0.0125
   runs dqn_gym --bootstrap=online kappa=1
+sweep small-tuned
+  every_run preset=classic games=CartPole-v1,Acrobot-v1 seeds=0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19
+  every_run trials=24 tune-seeds=100,101,102 learning-rate=1e-4:3e-3 period=20:2000
+  unless_given total-timesteps=50000 learning-starts=1000
+  runs dqn_gym --c=inf --kappa=0
+  runs dqn_gym c=0.003:3 --kappa=0
+  runs dqn_gym --c=inf --bootstrap=online kappa=0.03:3
 "
 
 if ! python=$(command -v -- "${PYTHON:-python3}"); then
   echo "error: \$PYTHON: cannot find ${PYTHON:-python3}" >&2
   exit 2
 fi
+export NAMED_SWEEPS
 exec "$python" "$(dirname -- "$(realpath -- "$0")")/dqnpro/sweep" "$@"

@@ -1,7 +1,10 @@
 """How lists, values and flags are spelled."""
 
+import math
 import re
 from collections.abc import Sequence
+
+from dqnpro.errors import BadInput
 
 NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
 
@@ -32,6 +35,13 @@ def split(text: str, kind: str = "") -> list[str]:
         for value in item.split() if is_list else [item.strip()]:
             values.setdefault(meaning(value), spelling(value))
     return list(values.values())
+
+
+def read_range(text: str) -> tuple[float, float]:
+    low, _, high = (part.strip() for part in text.partition(":"))
+    if not (NUMBER.fullmatch(low) and NUMBER.fullmatch(high) and 0 < float(low) < float(high) < math.inf):
+        raise BadInput(f"a range is LOW:HIGH on a log scale, so 0 < LOW < HIGH < inf, and '{text}' is not one")
+    return float(low), float(high)
 
 
 def escaped(value: str) -> str:

@@ -18,7 +18,7 @@ from dqnpro.sweep.options import SET_FOR_EACH_RUN, Options
 from dqnpro.sweep.output import say
 from dqnpro.sweep.state import Job
 
-NOT_AXES = ("algos", "games", "seeds", "preset")
+NOT_AXES = ("algos", "games", "seeds", "preset", "trials", "tune-games", "tune-seeds")
 MAX_RUNS = 100_000
 GPU_PROBE = "import torch; torch.zeros(1, device='cuda').add(1).item()"
 
@@ -37,7 +37,7 @@ def find_games(script: Script, text: str) -> list[str]:
 @functools.cache
 def find_seeds(text: str) -> list[int]:
     if not all(map(str.isdecimal, split(text))):
-        raise BadInput(f"--seeds must be whole numbers from 0, not '{text}'")
+        raise BadInput(f"--seeds and --tune-seeds must be whole numbers from 0, not '{text}'")
     return [int(seed) for seed in split(text)]
 
 
@@ -97,7 +97,8 @@ class Method:
         given |= flag_values(words)
         if "track" in given and "exp-name" not in given and "exp-name" in self.script.flags:
             # W&B names a run after its experiment, and an agent takes 150 bytes for that.
-            words += ["--exp-name", self.name.encode(errors="replace")[:150].decode(errors="ignore")]
+            name = "__".join(self.folder.relative_to(self.options.out).parts)
+            words += ["--exp-name", name.encode(errors="replace")[:150].decode(errors="ignore")]
         return (*words, *self.options.flags)
 
     def on_gpu(self, command: list[str]) -> list[list[str]]:
@@ -179,6 +180,11 @@ def each_method(options: Options) -> Iterator[Method]:
             yield from methods_of(script, common["every_run"], common["unless_given"], options)
 
 
+def check_size(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise BadInput(f"a sweep may have at most {MAX_RUNS:,} runs, and this one has more")
+
+
 def list_methods(options: Options) -> list[Method]:
     methods = []
     scripts: dict[str, Script] = {}
@@ -186,8 +192,7 @@ def list_methods(options: Options) -> list[Method]:
     for method in each_method(options):
         methods.append(method)
         size += len(method.games) * len(method.seeds)
-        if size > MAX_RUNS:
-            raise BadInput(f"a sweep may have at most {MAX_RUNS:,} runs; launch this one in parts")
+        check_size(size)
         if scripts.setdefault(method.script.name, method.script) is not method.script:
             raise BadInput(f"--algos: two scripts are called {method.script.name}; rename one")
     for axis in options.given:

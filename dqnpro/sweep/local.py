@@ -115,20 +115,9 @@ def wait_for_lock(log: IO[bytes]) -> bool:
     return False
 
 
-def find_cards(options: Options) -> list[str]:
-    """The cards that --gpus means. If $CUDA_VISIBLE_DEVICES is set, they are its entries or else places in it."""
-    listed = options.environment.get("CUDA_VISIBLE_DEVICES")
-    visible = options.gpus if listed is None else listed.replace(",", " ").split()
-    if set(options.gpus) <= set(visible):
-        return options.gpus
-    if beyond := [number for number in options.gpus if int(number) >= len(visible)]:
-        raise BadInput(f"--gpus {beyond[0]} is not among CUDA_VISIBLE_DEVICES={listed}")
-    return [visible[int(number)] for number in options.gpus]
-
-
 def launch(jobs: list[Job], sharers: int, options: Options) -> int:
     """Run the jobs, and return the signal that stopped them, or 0."""
-    workers = Workers(jobs, sharers, options.cards, options.environment)
+    workers = Workers(jobs, sharers, options.gpus, options.environment)
     path = write_list(options.out, jobs)
     with contextlib.ExitStack() as stack:
         stack.callback(path.unlink)

@@ -8,10 +8,11 @@ import shlex
 from pathlib import Path
 
 from dqnpro.errors import BadInput
-from dqnpro.sweep.flags import split
+from dqnpro.sweep.flags import read_range, split
 
 Options = argparse.Namespace
 SET_FOR_EACH_RUN = ("env-id", "seed", "run-dir", "eval-model")
+SEARCH_DEFAULTS = {"trials": "16", "tune-seeds": "100,101"}
 LISTS = {
     "algos": "dqn, dqn_pro, ddqn_pro, dqn_fr, dqn_per, rainbow_pro, dqn_gym, or a script's path "
     "(default dqn,dqn_pro,dqn_fr)",
@@ -20,6 +21,8 @@ LISTS = {
     "c": "crosses the agents that have a c",
     "kappa": "crosses the agents that have a kappa",
     "period": "T, the agents' --target-network-frequency",
+    "tune-seeds": f"the seeds on which a search chooses (default {SEARCH_DEFAULTS['tune-seeds']})",
+    "tune-games": "the games on which it chooses (default --games)",
 }
 
 
@@ -33,8 +36,10 @@ def make_parser(sweeps: list[str]) -> argparse.ArgumentParser:
     what = parser.add_argument_group("what to run", about)
     add_list = functools.partial(what.add_argument, action="append", default=[], type=given)
     for name, text in LISTS.items():
-        add_list(f"--{name}", metavar="LIST", help=text)
+        add_list(f"--{name}", dest=name, metavar="LIST", help=text)
     add_list("--grid", type=crossed, metavar="FLAG=LIST", help="crosses any other flag, for the agents that have it")
+    add_list("--search", type=crossed, metavar="FLAG=LOW:HIGH", help="tunes a flag, and runs the best trial on --seeds")
+    what.add_argument("--trials", metavar="N", help=f"for each tuned method (default {SEARCH_DEFAULTS['trials']})")
     what.add_argument("--preset", type=given, help="for the whole sweep (default pro, for the scripts that have it)")
 
     about = "Launching again skips the runs that have ended, are running or are queued, and resumes the rest."
@@ -59,7 +64,7 @@ def given(text: str) -> str:
 def crossed(text: str) -> tuple[str, str]:
     flag, _, values = text.partition("=")
     if not re.fullmatch(r"[^\W\d][\w-]*", flag) or not values.strip(", "):
-        raise argparse.ArgumentTypeError(f"takes a flag and its values, as in gamma=0.9,0.99, not '{text}'")
+        raise argparse.ArgumentTypeError(f"takes a flag and its values, as --help shows, not '{text}'")
     axis = flag.replace("_", "-").replace("target-network-frequency", "period")
     if axis in ("preset", *SET_FOR_EACH_RUN):
         raise argparse.ArgumentTypeError(f"cannot cross {flag}; see --help")
@@ -77,6 +82,16 @@ def read_table(text: str) -> dict[str, list[list[str]]]:
         else:
             raise BadInput(f"benchmark.sh: cannot read the table's line '{shlex.join(line)}'")
     return sweeps
+
+
+def find_cards(gpus: list[str], listed: str | None) -> list[str]:
+    """The cards that --gpus means. If $CUDA_VISIBLE_DEVICES lists some, they are its entries or else places in it."""
+    visible = gpus if listed is None else listed.replace(",", " ").split()
+    if set(gpus) <= set(visible):
+        return gpus
+    if beyond := [number for number in gpus if int(number) >= len(visible)]:
+        raise BadInput(f"--gpus {beyond[0]} is not among CUDA_VISIBLE_DEVICES={listed}")
+    return [visible[int(number)] for number in gpus]
 
 
 def parse_options(argv: list[str]) -> Options:
@@ -98,18 +113,22 @@ def parse_options(argv: list[str]) -> Options:
     options.flags = list(words)
     options.mode = options.mode or ("slurm" if options.slurm else "local")
     options.out = Path(options.out or f"runs/{options.sweep or 'sweep'}").resolve()
-    options.given = {"preset": options.preset} if options.preset else {}
+    options.given = {name: text for name in ("preset", "trials") if (text := getattr(options, name))}
     options.given |= {name: ",".join(lists) for name in LISTS if (lists := getattr(options, name))}
-    for name, values in options.grid:
+    for name, values in options.search + options.grid:
         options.given[name] = f"{options.given[name]},{values}" if name in options.given else values
     options.gpus = split(",".join(options.gpus))
     if options.workers is None:
         options.workers = len(options.gpus) or 1
 
+    for _, text in options.search:
+        read_range(text)
     if not all(map(str.isdecimal, options.gpus)):
         raise BadInput(f"--gpus must be a list of numbers, not '{','.join(options.gpus)}'")
     if options.gpus and options.mode == "slurm":
         raise BadInput("--gpus is for one machine; with --slurm use --sbatch --gres=gpu:1")
     if not 1 <= options.workers <= 9999:
         raise BadInput(f"--workers must be from 1 to 9999, not {options.workers}")
+    if options.mode == "local":
+        options.gpus = find_cards(options.gpus, environment.get("CUDA_VISIBLE_DEVICES"))
     return options

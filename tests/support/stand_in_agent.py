@@ -1,11 +1,12 @@
 """An agent as the launcher sees one, which starts at once because it imports no torch and learns nothing.
 
-It notes how it was started, and then fails (seed 1), diverges (seed 2) or finishes. While the sweep's folder holds a
-file called `hold`, it first waits for a signal.
+It notes how it was started, and then fails (seed 1), diverges (seed 2, or seed 102 with c over 0.3) or finishes with a
+score. While the sweep's folder holds a file called `hold`, it first waits for a signal.
 """
 
 import argparse
 import json
+import math
 import os
 import signal
 import sys
@@ -24,6 +25,8 @@ class Args:
     seed: int = 0
     total_timesteps: int = 100
     c: float = 1.0
+    size: int = 10
+    eval_episodes: int = 2
     exp_name: str = ""
     run_dir: str = ""
     track: bool = False
@@ -69,6 +72,12 @@ def checked(args):
     return args
 
 
+def score(args):
+    """Best at c = 1 in most games. Big-v0 has a thousand times their scale, and is best at c = 0.01."""
+    scale, best = (1000, 0.01) if args.env_id == "Big-v0" else (1, 1)
+    return args.seed - scale * abs(math.log10(min(args.c, 100) / best))
+
+
 def main():
     args = checked(parse_args(sys.argv[1:]))
     os.makedirs(args.run_dir, exist_ok=True)
@@ -82,9 +91,15 @@ def main():
         print(json.dumps(asdict(args) | dict(os.environ)), file=file)
     while any((folder / "hold").exists() for folder in Path.cwd().parents):
         time.sleep(0.05)
-    if args.seed != 1:
-        Path("diverged" if args.seed == 2 else "model.pt").touch()
-    sys.exit(args.seed in (1, 2))
+    if args.seed == 1:
+        sys.exit(1)
+    if args.seed == 2 or (args.seed == 102 and args.c > 0.3):
+        Path("diverged").touch()
+        sys.exit(1)
+    rows = [(10, 999), (args.total_timesteps, score(args) - 1), (args.total_timesteps, score(args) + 1)]
+    lines = [json.dumps({"global_step": step, "eval/episodic_return": x}) + "\n" for step, x in rows]
+    Path("metrics.jsonl").write_text("".join(lines))
+    Path("model.pt").touch()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """benchmark.sh on a real one-node Slurm. `make test-slurm` runs these in a network namespace of their own."""
 
 import contextlib
+import json
 import os
 import secrets
 import socket
@@ -216,6 +217,21 @@ def test_a_sweep_is_made_longer():
     assert "0 finished, 0 diverged, 0 running, 1 queued" in benchmark(*words).stdout
     release_and_wait()
     assert weights(folder) == weights(train_small("alone", "--seed 0"))
+
+
+def test_the_same_command_submits_a_searchs_test_runs_once_its_trials_have_ended():
+    words = ["--slurm", "--sbatch", "--hold", "--algos", stand_in(), "--search", "c=0.01:100", "--trials", "3"]
+    words += ["--tune-seeds", "100", "--seeds", "0,3", "--workers", "2"]
+    assert benchmark(*words).stdout.endswith(": 3 runs\n")
+    assert "0 of 3 trials have ended" in benchmark(*words).stdout and len(tasks()) == 2
+    release_and_wait()
+    assert benchmark(*words).stdout.endswith(": 2 runs\n")
+    release_and_wait()
+    best = min((start["c"] for start in starts("runs/sweep/trials")), key=lambda c: max(c, 1 / c))
+    assert [(start["c"], start["seed"]) for start in starts("runs/sweep/tuned")] == [(best, 0), (best, 3)]
+    (method,) = json.loads(Path("runs/sweep/search.json").read_text())["methods"]
+    assert method["test_folder"] == f"tuned/stand_in__c={best:g}"
+    assert "5 runs, 5 finished" in benchmark(*words).stdout and not tasks()
 
 
 def test_runs_that_went_to_a_named_cluster_are_found_there():

@@ -61,6 +61,16 @@ def test_a_small_study_has_its_methods_and_a_length_that_can_be_overridden(name,
         assert {args.total_timesteps for _, args in runs} == {length}
 
 
+def test_pong_is_three_agents_on_one_short_schedule():
+    runs = planned_args("pong")
+    assert [(name, args.env_id, args.seed, args.preset) for name, args in runs] == [
+        (name, "Pong", 1, "cleanrl") for name in ("dqn", "dqn_pro", "dqn_fr")
+    ]
+    schedule = dict(n_step=3, total_timesteps=600_000, learning_starts=10_000, exploration_steps=100_000)
+    schedule |= dict(buffer_size=100_000, snapshot_frequency=50_000)
+    assert [{name: getattr(args, name) for name in schedule} for _, args in runs] == [schedule] * 3
+
+
 def test_axes_cross_only_the_agents_that_have_them_and_a_value_runs_once():
     runs = planned(
         *["--algos", "dqn, dqn_pro,dqn_fr,dqn", "--games", "pong, ALE/Pong-v5,Qbert", "--seeds", "0,1, 1"],
