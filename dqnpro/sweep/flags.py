@@ -1,5 +1,6 @@
 """How lists, values and flags are spelled."""
 
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -15,10 +16,13 @@ def spelling(value: str) -> str:
 
 
 def meaning(value: str) -> str:
+    """Equal for two spellings of one value."""
     return value.lower() if value.lower() in ("true", "false") else spelling(value)
 
 
+@functools.cache
 def meanings(name: str) -> list[str]:
+    """The parts of a method's name, however its values are spelled."""
     return [meaning(part) for part in re.split("__|=", name)]
 
 

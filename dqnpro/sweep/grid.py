@@ -59,10 +59,10 @@ class Method:
     """A script with one value on each axis. Its runs differ only in game and seed."""
 
     script: Script
-    values: dict[str, str]
+    values: dict[str, str]  # by axis; a value may be a range, for a search to settle
     lists: dict[str, str]  # as typed, such as the games and the seeds
     unless_given: dict[str, str]
-    parent: Path
+    parent: Path  # of its folder
     options: Options
 
     @property
@@ -74,7 +74,7 @@ class Method:
         """The folder that this method already has, however its values were spelled then, or else a new one."""
         path = self.parent / self.name
         others = sorted(self.parent.iterdir()) if self.parent.is_dir() and not path.exists() else []
-        return next((other for other in others if meanings(other.name) == meanings(self.name)), path)
+        return next((other for other in others if meanings(other.name) == meanings(path.name)), path)
 
     @property
     def games(self) -> list[str]:
@@ -145,6 +145,7 @@ def defaults(script: Script) -> dict[str, str]:
 
 
 def pairs(words: list[str]) -> dict[str, str]:
+    """Words of the form NAME=value, of which a later one overrides an earlier."""
     return {name: value for name, _, value in (word.partition("=") for word in words)}
 
 

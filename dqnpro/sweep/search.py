@@ -37,6 +37,7 @@ class Search:
         self.all_trials = [trial for trials in self.trials.values() for trial in trials]
         self.chosen: dict[Method, int] = {}  # the index of each method's best trial, once all trials have ended
         untuned = [method for method in methods if not ranges_of(method)]
+        # The runs that do not wait for the choice.
         self.first_runs = list_runs([trial.method for trial in self.all_trials] + untuned)
         for method, (first, *_) in self.trials.items():
             check_can_be_tested(method, first)
@@ -83,7 +84,7 @@ class Search:
         if self.trials and not self.chosen:
             ended = sum(trial.state in ENDED for trial in self.all_trials)
             return [f"search: {ended} of {len(self.all_trials)} trials have ended; the test runs follow the last"]
-        return [f"chosen from {len(self.trials[x])} trials: {self.winner(x).name}" for x in self.chosen]
+        return [f"chosen from {len(trials)} trials: {self.winner(x).name}" for x, trials in self.trials.items()]
 
     def record(self) -> dict[str, Any]:
         return {
