@@ -27,10 +27,11 @@ def other_runs(runs: Iterable[Run]) -> Iterator[tuple[Run, Folder]]:
 
 
 def kind_of(run: Run, folder: Folder) -> object:
-    """Stored runs of one kind get one verdict from their agent. As a rule, they differ only in their seed."""
+    """Stored runs of one kind get one verdict from their agent. As a rule, they differ only in game and seed."""
     if "model.pt" not in folder.files and folder.config.get("total_timesteps") != run.total:
         return run.path  # whether its length can change depends on how far it has got
-    return run.method, run.game, folder.files & DECISIVE_FILES, folder.config_text
+    config = folder.config_text.replace(f'"env_id": "{run.game}"'.encode(), b"")
+    return run.method, run.typical_game, folder.files & DECISIVE_FILES, config
 
 
 def check_stored(sweep: dict[Run, Folder]) -> None:
@@ -65,15 +66,17 @@ def check_queued(sweep: dict[Run, Folder], queued: dict[str, Job]) -> None:
                 raise BadInput(f"{run.path} is queued or running with {other}; use its settings, or stop it first")
 
 
-def check_memory(runs: list[Run], workers: int) -> None:
-    """Refuse to start more runs on this machine than fit in its memory."""
-    for run in {(run.method, run.game): run for run in runs}.values():
-        module = run.method.script.module
-        if not (run.method.script.is_agent and hasattr(module, "memory_needed")):
-            continue
-        needed, limit = module.memory_needed(run.args), module.memory_limit()
-        if needed > limit:
-            sizes = f"needs {needed / 1e9:.1f} GB of memory, and {limit / 1e9:.1f} GB may be used here"
-            raise BadInput(f"a run of {run.method.name} {sizes}; lower --buffer-size or --batch-size")
-        if min(workers, len(runs)) > (fit := limit // needed):
-            raise BadInput(f"--workers must be at most {fit} for these replays to fit in {limit / 1e9:.0f} GB")
+def check_launch(runs: list[Run], workers_here: int) -> None:
+    """Have the agents judge their flags on each game, and the memory of the runs that this machine is to hold."""
+    for run in {(run.method, run.game): run for run in runs if run.method.script.is_agent}.values():
+        args = run.args
+        if workers_here and hasattr(module := run.method.script.module, "memory_needed"):
+            check_memory(run, module.memory_needed(args), module.memory_limit(), min(workers_here, len(runs)))
+
+
+def check_memory(run: Run, needed: int, limit: int, at_once: int) -> None:
+    if needed > limit:
+        sizes = f"needs {needed / 1e9:.1f} GB of memory, and {limit / 1e9:.1f} GB may be used here"
+        raise BadInput(f"a run of {run.method.name} {sizes}; lower --buffer-size or --batch-size")
+    if at_once > (fit := limit // needed):
+        raise BadInput(f"--workers must be at most {fit} for these replays to fit in {limit / 1e9:.0f} GB")

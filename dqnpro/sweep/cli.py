@@ -8,7 +8,7 @@ import sys
 
 from dqnpro.errors import BadInput
 from dqnpro.sweep import local, slurm
-from dqnpro.sweep.checks import check_memory, check_queued, check_stored
+from dqnpro.sweep.checks import check_launch, check_queued, check_stored
 from dqnpro.sweep.grid import Method, Run, list_methods
 from dqnpro.sweep.options import Options, parse_options
 from dqnpro.sweep.output import say, show
@@ -48,8 +48,8 @@ def run_sweep(options: Options) -> int:
     left = left_to_launch(sweep)
     check_stored(sweep)
     check_queued(sweep, queued)
-    if options.mode == "local":
-        check_memory(left, options.workers)
+    if options.mode != "status":
+        check_launch(left, workers_here=options.workers if options.mode == "local" else 0)
     if options.mode in ("local", "slurm"):
         search.save()
 

@@ -126,9 +126,15 @@ class Run:
         return checked_args(self.method.script, self.method.flags, self.game)
 
     @property
+    def typical_game(self) -> str:
+        """A game on which the method has this run's settings. Asking about each game would slow --status."""
+        return self.method.games[0] if "--preset" in self.method.flags else self.game
+
+    @property
     def total(self) -> int | None:
         """The steps that the run is to have, if its script can say."""
-        return self.args.total_timesteps if self.method.script.is_agent else None
+        script, flags = self.method.script, self.method.flags
+        return checked_args(script, flags, self.typical_game).total_timesteps if script.is_agent else None
 
     def job(self) -> Job:
         command = [sys.executable, str(self.method.script.path), *self.method.flags]

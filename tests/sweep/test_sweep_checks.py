@@ -36,6 +36,22 @@ def test_memory_is_judged_only_on_the_machine_that_trains():
     assert in_process("--status", "--algos", "dqn", "--", "--buffer-size=1000000000").returncode == 0
 
 
+def test_a_flag_that_only_one_game_refuses_stops_the_launch():
+    path = Path(stand_in())
+    rule = "def checked(args):\n    if args.env_id == 'B-v0':\n        raise ValueError('B-v0 has no such mode')\n"
+    path.write_text(path.read_text().replace("def checked(args):\n", rule))
+    for mode in ([], ["--slurm"], ["--dry-run"]):
+        result = benchmark(*mode, "--algos", "stand_in.py", "--preset", "classic", "--games", "A-v0,B-v0")
+        assert_refused(result, "no such mode")
+
+
+def test_a_run_in_another_games_folder_is_refused():
+    words = ["--algos", stand_in(), "--preset", "classic", "--games"]
+    benchmark(*words, "A-v0")
+    shutil.copytree("runs/sweep/stand_in/A-v0__0", "runs/sweep/stand_in/B-v0__0")
+    assert_refused(benchmark(*words, "A-v0,B-v0", "--status"), "B-v0__0", "another env_id")
+
+
 def test_an_agent_that_does_not_say_what_memory_it_needs_is_launched():
     path = Path(stand_in())
     path.write_text(path.read_text().replace("def memory_", "def no_memory_"))
