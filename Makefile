@@ -1,7 +1,6 @@
 # Every target that needs Python first sets up .venv. To use your own environment: make test VENV=/path/to/it
 VENV ?= .venv
 BIN = $(VENV)/bin
-AGENTS ?= $(filter-out dqn_atari.py,$(wildcard *_atari.py *_gym.py))
 PYTEST = "$(BIN)/python" -m pytest
 
 .PHONY: setup test test-games test-gpu test-slurm bench gpu-check lint sync
@@ -44,6 +43,6 @@ lint: setup
 	"$(BIN)/mypy" $(wildcard *.py) dqnpro tools
 	"$(BIN)/shellcheck" .ci/run $(wildcard *.sh tools/*.sh)
 
-# Makes each agent the text of dqn_atari.py around its own blocks.
+# Copies the sections below the fold from dqn_atari.py to the other agents.
 sync:
-	python3 tools/sync.py dqn_atari.py $(AGENTS)
+	python3 tools/sync.py

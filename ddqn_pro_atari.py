@@ -1,9 +1,9 @@
-# >>> packages
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "ale-py>=0.12,<0.13", "filelock>=3.16", "gymnasium[atari]>=1.2,<2", "numpy>=2,<3", "opencv-python-headless>=4.10",
-#     "stable-baselines3>=2.7,<3", "tensorboard>=2.18", "torch>=2.11,<3", "tqdm>=4.66", "tyro>=1.0,<2", "wandb>=0.27",
+#     "ale-py>=0.12,<0.13", "filelock>=3.16", "gymnasium[atari]>=1.2,<2", "numpy>=2,<3",
+#     "opencv-python-headless>=4.10", "pydantic>=2.10,<3", "stable-baselines3>=2.7,<3",
+#     "tensorboard>=2.18", "torch>=2.11,<3", "tqdm>=4.66", "tyro>=1.0,<2", "wandb>=0.31",
 # ]
 # ///
 """DDQNPro on Atari: Double DQN, y = r + γ Q(s', argmax_a' Q(s', a'; w); θ), with w kept near θ.
@@ -14,16 +14,16 @@ Asadi et al., "Faster Deep Reinforcement Learning with Slower Online Network" (N
     python ddqn_pro_atari.py --env-id Breakout
 """
 
-import argparse
 import copy
 import difflib
 import functools
-import importlib.util
 import inspect
 import itertools
 import json
 import math
 import os
+import pickle
+import random
 import re
 import secrets
 import shlex
@@ -33,14 +33,18 @@ import threading
 import time
 import zipfile
 import zlib
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
-from decimal import Decimal
 from importlib.metadata import version
 from pathlib import Path
-from typing import IO, Any, Literal, NamedTuple, get_args
+from types import SimpleNamespace
+from typing import IO, Annotated, Any, Literal, NamedTuple, get_args
+
+# torch reads these as it is imported. By default its idle threads spin, which stalls a run on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 import ale_py
 import cv2
@@ -50,123 +54,127 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import tyro
-from stable_baselines3.common.buffers import BaseBuffer
+from pydantic import Field, TypeAdapter, ValidationError
+from stable_baselines3.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv, FireResetEnv, NoopResetEnv
 from torch import Tensor, nn
 from tqdm import tqdm
 
-# <<< packages
-
-# The marks ">>>" and "<<<" show where our agents may differ from each other. In your own copy, ignore them.
-# This agent's own blocks: flags, bootstrap, step, checks
 SCRIPT = Path(globals().get("__file__", "notebook"))
 ALGORITHM = SCRIPT.stem
-if ALGORITHM == "script" and SCRIPT.with_name("config.json").exists():  # the copy in a run's folder keeps its name
+if ALGORITHM.split("-")[0] == "script" and SCRIPT.with_name("config.json").exists():  # a copy in a run's folder
     ALGORITHM = json.loads(SCRIPT.with_name("config.json").read_bytes())["algorithm"]
 
-# >>> presets
-# Each protocol's values for the flags that have no default in Args, or None. Scores under two protocols are not
-# comparable. cleanrl is the FR paper's protocol, and pro and rainbow are the Pro paper's two.
-Preset = Literal["pro", "cleanrl", "rainbow"]
-PRESETS: dict[str, dict[str, Any]] = {
-    "total_timesteps":          {"pro": 30_000_000, "cleanrl": 10_000_000, "rainbow": 30_000_000},
-    "sticky_actions":           {"pro": 0.25,       "cleanrl": 0.0,        "rainbow": 0.0},
-    "noop_max":                 {"pro": 0,          "cleanrl": 30,         "rainbow": 0},
-    "fire_on_reset":            {"pro": False,      "cleanrl": True,       "rainbow": False},
-    "terminal_on_life_loss":    {"pro": False,      "cleanrl": True,       "rainbow": True},
-    "buffer_size":              {"pro": 200_000,    "cleanrl": 1_000_000,  "rainbow": 1_000_000},
-    "batch_size":               {"pro": 64,         "cleanrl": 32,         "rainbow": 64},
-    "learning_starts":          {"pro": 20_000,     "cleanrl": 80_000,     "rainbow": 20_000},
-    "target_network_frequency": {"pro": 8_000,      "cleanrl": 1_000,      "rainbow": 8_000},
-    "exploration_steps":        {"pro": 250_000,    "cleanrl": None,       "rainbow": 250_000},
-    "exploration_fraction":     {"pro": None,       "cleanrl": 0.1,        "rainbow": None},
-    "eval_frequency":           {"pro": 10_000,     "cleanrl": 0,          "rainbow": 250_000},
-    "eval_episodes":            {"pro": 2,          "cleanrl": 10,         "rainbow": 10},
-    "eval_epsilon":             {"pro": 0.001,      "cleanrl": 0.05,       "rainbow": 0.001},
+# A preset is a protocol, and scores under two of them are not comparable. pro and rainbow are the
+# Pro paper's, cleanrl is the FR paper's, and atari100k has the schedule of Dopamine's DER.
+Preset = Literal["pro", "cleanrl", "rainbow", "atari100k"]
+PRESETS: dict[str, tuple[Any, ...]] = {
+    #                            pro         cleanrl     rainbow     atari100k
+    "total_timesteps":          (30_000_000, 10_000_000, 30_000_000, 100_000),
+    "sticky_actions":           (0.25,       0.0,        0.0,        0.0),
+    "noop_max":                 (0,          30,         0,          30),
+    "fire_on_reset":            (False,      True,       False,      False),
+    "terminal_on_life_loss":    (False,      True,       True,       True),
+    "buffer_size":              (200_000,    1_000_000,  1_000_000,  120_000),
+    "batch_size":               (64,         32,         64,         32),
+    "learning_starts":          (20_000,     80_000,     20_000,     1_600),
+    "train_frequency":          (4,          4,          4,          1),
+    "target_network_frequency": (8_000,      1_000,      8_000,      2_000),
+    "exploration_steps":        (250_000,    None,       250_000,    2_000),
+    "exploration_fraction":     (None,       0.1,        None,       None),
+    "eval_frequency":           (10_000,     0,          250_000,    0),
+    "eval_episodes":            (2,          10,         10,         100),
+    "eval_epsilon":             (0.001,      0.05,       0.001,      0.001),
 }  # fmt: skip
-# <<< presets
+
+Count = Annotated[int, Field(ge=0)]
+Size = Annotated[int, Field(ge=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 @dataclass(init=False, kw_only=True)
 class Args:
-    # >>> flags
     preset: Preset = "pro"
     """the protocol: a set of values for the flags that are not given"""
     c: float = 0.2
     """each update moves the online weights α/c of the way to the target's; inf never does"""
-    # <<< flags
-    # >>> environment flags
+
+    # The game
     env_id: str = "Breakout"
-    """the game: Breakout, space_invaders, ALE/Pong-v5, ... (a suffix changes nothing); a step is 4 of its frames"""
-    sticky_actions: float
+    """the game, in any spelling: Breakout, space_invaders, ALE/Pong-v5; a step is 4 of its frames"""
+    sticky_actions: Fraction
     """the chance that an emulator frame repeats the previous action"""
-    noop_max: int | None = None
-    """a game starts with from 1 to this many no-op frames (None: as the preset has it)"""
-    fire_on_reset: bool | None = None
-    """an episode starts by pressing FIRE (None: as the preset has it)"""
-    terminal_on_life_loss: bool | None = None
-    """a lost life ends the episode for learning (None: as the preset has it)"""
+    noop_max: Annotated[Count, Field(le=1000)]
+    """a game starts with from 1 to this many no-op frames"""
+    fire_on_reset: bool
+    """an episode starts by pressing FIRE"""
+    terminal_on_life_loss: bool
+    """a lost life ends the episode for learning"""
     full_action_space: bool = False
     """use all 18 actions, and not only those that matter in the game"""
-    mode: int | None = None
+    mode: Count | None = None
     """the game's mode, as in ALE"""
-    difficulty: int | None = None
+    difficulty: Count | None = None
     """the game's difficulty, as in ALE"""
-    max_episode_steps: int = 27_000
+    max_episode_steps: Size = 27_000
     """steps after which a game is cut off"""
-    # <<< environment flags
-    # >>> learning flags
-    learning_rate: float = 1e-4
+
+    # Learning
+    learning_rate: Positive = 1e-4
     """Adam's learning rate (α)"""
-    adam_eps: float = 1e-8
+    adam_eps: Positive = 1e-8
     """Adam's epsilon"""
     loss: Literal["mse", "huber"] = "mse"
     """the loss on the TD error: half its square, or Huber's with δ = 1"""
-    n_step: int = 1
+    n_step: Size = 1
     """rewards that are summed before the bootstrap"""
-    train_frequency: int = 4
-    """steps between updates"""
-    start_e: float = 1.0
-    """the first ε"""
-    end_e: float = 0.01
-    """the last ε"""
-    # <<< learning flags
-    exploration_steps: int | None = None
-    """ε falls over this many steps from when learning starts ..."""
-    exploration_fraction: float | None = None
-    """... or over this fraction of the run, from its first step (neither: as the preset has it)"""
-    gamma: float = 0.99
+    gamma: Fraction = 0.99
     """the discount factor (γ)"""
-    target_network_frequency: int
+    train_frequency: Size
+    """steps between rounds of updates"""
+    gradient_steps: Size = 1
+    """updates in a round, each on a batch of its own (N)"""
+    target_network_frequency: Size
     """steps between syncs of the target network (T)"""
-    tau: float = 1.0
+    tau: Annotated[float, Field(gt=0, le=1)] = 1.0
     """the fraction of the way to the online weights that a sync moves the target's"""
-    buffer_size: int
+    buffer_size: Annotated[Size, Field(le=10**12)]
     """steps in the replay"""
-    batch_size: int
+    batch_size: Size
     """transitions in an update"""
-    learning_starts: int
+    learning_starts: Count
     """steps before learning starts"""
-    total_timesteps: int
-    """agent steps to train for; a larger number makes a stored run longer"""
-    seed: int = 1
+    start_e: Fraction = 1.0
+    """the first ε"""
+    end_e: Fraction = 0.01
+    """the last ε"""
+    exploration_steps: Count | None = None
+    """ε falls over this many steps from when learning starts ..."""
+    exploration_fraction: Fraction | None = None
+    """... or over this fraction of the run, from its first step (neither: as the preset has it)"""
+
+    # The run
+    total_timesteps: Size
+    """agent steps to train for; another number makes a stored run longer or shorter"""
+    seed: Count = 1
     """the seed of every random stream"""
-    eval_frequency: int
+    eval_frequency: Count
     """steps between evaluations; 0 evaluates only at the end"""
-    eval_episodes: int
+    eval_episodes: Count
     """games in an evaluation; 0 never evaluates"""
-    eval_epsilon: float
+    eval_epsilon: Fraction
     """ε in evaluation"""
     eval_model: Path | None = None
-    """play this model, checkpoint or snapshot and report the scores, without training"""
-    exp_name: str = ALGORITHM
+    """play this model, checkpoint or snapshot under its run's flags, without training"""
+    exp_name: Annotated[str, Field(pattern="^[^/]{1,150}$")] = ALGORITHM
     """the name of this experiment"""
     run_dir: Path | None = None
     """the run's folder (default: a new one in runs/); a run already there is resumed"""
-    checkpoint_frequency: int = 250_000
-    """steps between checkpoints; 0 writes one only when a signal stops the run"""
+    checkpoint_frequency: Count = 250_000
+    """steps between checkpoints; 0 writes one only when the run stops or ends"""
     keep_checkpoint: bool = False
-    """keep a checkpoint of the last step, so that the finished run can be made longer"""
-    snapshot_frequency: int = 0
+    """keep the checkpoint of the last step, so that the finished run can be made longer"""
+    snapshot_frequency: Count = 0
     """steps between copies of both networks in snapshots/; 0 keeps none"""
     capture_video: bool = False
     """film the final evaluation"""
@@ -185,20 +193,38 @@ class Args:
     cuda: bool = True
     """use a GPU if there is one"""
     cuda_graphs: bool = False
-    """replay the update and the greedy action as CUDA graphs, which freeze any number that Python changes"""
+    """replay the update and the greedy action as CUDA graphs, which freeze Python's numbers"""
     torch_deterministic: bool = True
     """use only cuDNN's deterministic kernels"""
     save_model: bool = True
     """accepted as in CleanRL; the model is always saved"""
-    num_envs: int = 1
+    num_envs: Annotated[Size, Field(le=1)] = 1
     """accepted as in CleanRL; must be 1"""
 
     def __init__(self, **flags: Any) -> None:
-        for name, value in (defaults_for(flags) | flags).items():
-            setattr(self, name, typed(name, value))
+        vars(self).update(defaults_for(flags) | flags)  # the preset's values, or those of --eval-model's run
+
+    def __post_init__(self) -> None:
+        if not self.c >= self.learning_rate:
+            raise BadInput(f"--c must be at least --learning-rate ({self.learning_rate:g}), so that α/c ≤ 1")
 
 
-# >>> network
+def make_gym_env(args: Args, emulator: "Emulator") -> Any:
+    """The game as the agent meets it. Add your own wrappers here: scores are recorded below them all,
+    and the last four frames are stacked above them."""
+    env: gym.Env = emulator
+    if args.noop_max:
+        env = NoopResetEnv(env, args.noop_max)
+    env = HoldAction(env)
+    if args.terminal_on_life_loss:
+        env = EpisodicLifeEnv(env)
+    if args.fire_on_reset and "FIRE" in emulator.get_action_meanings():
+        env = FireResetEnv(env)
+    env = ClipRewardEnv(env)
+    env = gym.wrappers.ResizeObservation(env, FRAME)
+    return env
+
+
 class QNetwork(nn.Module):
     def __init__(self, num_actions: int) -> None:
         super().__init__()
@@ -216,15 +242,13 @@ class QNetwork(nn.Module):
         )
 
     def forward(self, obs: Tensor) -> Tensor:
-        """[batch, 84, 84, 4] bytes, oldest frame first -> [batch, action] values. Channels-last is the fast layout."""
-        return self.network(obs.permute(0, 3, 1, 2).to(torch.float32, copy=True).div_(255))  # in place: one copy
+        """[batch, 84, 84, 4] bytes, oldest frame first -> [batch, action] values."""
+        images = obs.permute(0, 3, 1, 2)  # channels stay last in memory, which is the fast layout
+        return self.network(images.to(torch.float32, copy=True).div_(255))
 
 
-def make_network(args: Args, num_actions: int) -> nn.Module:
-    return QNetwork(num_actions)
-
-
-# <<< network
+def make_network(args: Args, env: "Env") -> nn.Module:
+    return QNetwork(env.num_actions)
 
 
 class Batch(NamedTuple):
@@ -233,14 +257,12 @@ class Batch(NamedTuple):
     rewards: Tensor  # [batch]: the discounted sum over the steps from obs to next_obs
     next_obs: Tensor  # like obs
     terminated: Tensor  # [batch]: 1 if the episode ended, 0 if it went on or was only cut off
-    # >>> batch
-    # <<< batch
-    steps: Tensor = torch.ones(())  # [batch]: from obs to next_obs; --n-step, or fewer at an episode's end
+    steps: Tensor = torch.ones(())  # [batch]: --n-step, or fewer at an episode's end
 
 
 class Agent:
-    """The learning rule. Create any new module, optimiser, scheduler, tensor or number in __init__, and it will be
-    checkpointed. Nothing here reads a value back to the host, so CUDA can replay it as a graph."""
+    """The learning rule. Any module, optimiser, scheduler, tensor or number that you create in __init__
+    is checkpointed. Nothing here reads a value back to the host, so CUDA can replay it as a graph."""
 
     def __init__(self, args: Args, q_network: nn.Module) -> None:
         self.args = args
@@ -254,23 +276,16 @@ class Agent:
             self.weights, args.learning_rate, eps=args.adam_eps, fused=True, capturable=self.graphs
         )
 
-    # >>> rule
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, and the [batch] values whose means are logged under losses/."""
         with torch.no_grad():
-            # >>> bootstrap
             next_actions = self.q_network(batch.next_obs).argmax(1, keepdim=True)
             next_q = self.target_network(batch.next_obs).gather(1, next_actions).squeeze(1)
-            # <<< bootstrap
             y = batch.rewards + self.args.gamma**batch.steps * (1 - batch.terminated) * next_q
         q = self.q_network(batch.obs).gather(1, batch.actions).squeeze(1)
         losses = F.huber_loss(q, y, reduction="none") if self.args.loss == "huber" else (y - q) ** 2 / 2
         stats = {"td_loss": (y - q) ** 2, "q_values": q}
-        # >>> loss
-        # <<< loss
         return losses.mean(), stats
-
-    # <<< rule
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         self.q_network.train()  # only here do dropout and BatchNorm, if you add them, act as in training
@@ -278,36 +293,44 @@ class Agent:
         self.q_network.eval()
         self.optimizer.zero_grad()
         loss.backward()
-        # >>> step
         with torch.no_grad():  # w ← (1 - α/c) w + (α/c) θ, outside Adam as AdamW's decay is
-            torch._foreach_lerp_(self.weights, self.target_weights, self.args.learning_rate / self.args.c)
-        # <<< step
+            pull = self.optimizer.param_groups[0]["lr"] / self.args.c
+            torch._foreach_lerp_(self.weights, self.target_weights, [pull] * len(self.weights))
         self.optimizer.step()
         return {name: torch.as_tensor(values).detach() for name, values in stats.items()}
 
     @torch.no_grad()
     def sync(self) -> Tensor:
-        """θ ← τ w + (1 - τ) θ, a copy at τ = 1. Returns how far θ moved. A _foreach call covers a whole list."""
+        """θ ← τ w + (1 - τ) θ, which is a copy at τ = 1. Returns how far θ moved."""
         distance = nn.utils.get_total_norm(torch._foreach_sub(self.weights, self.target_weights))
-        torch._foreach_lerp_(self.target_weights, self.weights, self.args.tau)
+        torch._foreach_lerp_(self.target_weights, self.weights, self.args.tau)  # lerp_ on each pair
         for target, online in zip(self.target_network.buffers(), self.q_network.buffers(), strict=True):
             target.copy_(online)
         return self.args.tau * distance
 
     @torch.no_grad()
     def greedy(self, obs: Tensor) -> Tensor:
-        """The best action. An evaluation remembers it for each observation, so add no chance here."""
         return self.q_network(obs[None]).argmax()
 
 
-def epsilon_at(args: Args, global_step: int) -> float:
+def epsilon_at(args: Args, global_step: float) -> float:
     if args.exploration_steps is not None:
         elapsed, duration = global_step - args.learning_starts, float(args.exploration_steps)
     else:
         elapsed, duration = global_step, (args.exploration_fraction or 0) * args.total_timesteps
-    if elapsed > duration:
-        return args.end_e
-    return args.start_e + (args.end_e - args.start_e) * elapsed / duration if elapsed > 0 else args.start_e
+    if elapsed <= 0:
+        return args.start_e
+    return args.start_e + (args.end_e - args.start_e) * elapsed / duration if elapsed <= duration else args.end_e
+
+
+def schedule_change(old: Args, new: Args, step: int) -> str:
+    """Why a run that has reached this step cannot be given the new length, or "" if it can.
+    If you add a schedule that depends on total_timesteps, check it here."""
+    steps = np.geomspace(1, max(step, 1)).round()
+    if any(abs(epsilon_at(old, t) - epsilon_at(new, t)) > 1e-12 for t in steps):
+        fraction = (old.exploration_fraction or 0) * (old.total_timesteps / new.total_timesteps)
+        return f"epsilon would have fallen at another pace; --exploration-fraction {fraction:.15g} keeps it"
+    return ""
 
 
 def epsilon_greedy(greedy: Callable[[Tensor], Any], env: "Env", epsilon: float, rng: np.random.Generator) -> int:
@@ -319,51 +342,40 @@ def epsilon_greedy(greedy: Callable[[Tensor], Any], env: "Env", epsilon: float, 
 def train(args: Args) -> Path:
     """Train, or resume the run in args.run_dir. Returns the run's folder."""
     args = checked(args)
-    run = Run(args)
-    if run.has_finished():
-        return run.folder
+    if args.run_dir and has_finished(args.run_dir, args):
+        return conclude(args.run_dir)
 
-    env = make_env(args, random_stream(args, "game"))
     rng = random_stream(args, "exploration")
-    # >>> memory
-    replay = Replay(args, random_stream(args, "replay"))
-    # <<< memory
-    agent = make_agent(args, env.num_actions)
+    env = Env(args, random_stream(args, "game"))
+    agent = make_agent(args, env)
+    replay = Replay(args, random_stream(args, "replay"), env, agent.device)
     greedy, update = OnDevice(agent, agent.greedy), OnDevice(agent, agent.update)  # these move their input to the GPU
-    replay.start_episode(env.obs)
 
-    with run.resumed(agent, greedy, env, replay, rng):
-        for global_step in run.remaining_steps():
+    with Run(args, agent, greedy, env, replay, rng).opened() as run:
+        for global_step in range(run.step + 1, args.total_timesteps + 1):
             action = epsilon_greedy(greedy, env, epsilon_at(args, global_step), rng)
-            reward, terminated, truncated = env.step(action)
-            replay.add(action, learning_reward(reward), env.obs, terminated)
-            if terminated or truncated:
-                env.next_episode()
+            reward, next_obs, terminated, truncated = env.advance(action)
+            replay.add(action, reward, next_obs, terminated)
+            if terminated or truncated:  # env.obs is then the next episode's first
                 replay.start_episode(env.obs)
 
             if global_step > args.learning_starts:
                 if global_step % args.train_frequency == 0:
-                    # >>> learn
-                    stats = update(replay.sample(args.batch_size))
-                    # <<< learn
-                    run.record_update(stats)
+                    for _ in range(args.gradient_steps):
+                        stats = update(replay.sample(args.batch_size))
+                        run.log.add_update(stats)
                 if global_step % args.target_network_frequency == 0:
-                    run.target_update_norm = agent.sync()
+                    run.log.latest["charts/target_update_norm"] = agent.sync()
 
-            run.log()
-            run.checkpoint_if_due()  # first, so that a stop during the evaluation loses no training
-            run.evaluate_if_due()
-        run.finish()
-    return run.folder
+            run.end_step()  # logs, checkpoints and evaluates, as each is due
+    return conclude(run.folder)
 
 
 # ======================================================================================================================
-# The algorithm ends here. The sections below, one job each: basics, environment, replay, device, evaluation, log,
-# checkpoint, run folder, run, command line.
+# The algorithm ends here, and most ideas need no edit below. Each section that follows has one job.
 # ======================================================================================================================
 
-# ---- Basics ----------------------------------------------------------------------------------------------------------
-# Errors, messages and random streams, which every section uses.
+# ---- Errors and messages ---------------------------------------------------------------------------------------------
 
 
 class BadInput(ValueError):
@@ -375,50 +387,34 @@ class RunFailed(RuntimeError):
 
 
 class Stopped(BaseException):
-    """A signal stopped the run, which has written a checkpoint. Its args are the signal and the run's folder."""
+    """A signal stopped the run, which has written a checkpoint. Its args are the signal and the folder."""
 
 
-def say(message: str) -> None:
-    tqdm.write(message)
-    sys.stdout.flush()
+def say(message: str, stream: IO[str] | None = None, end: str = "\n") -> None:
+    stream = stream or sys.stdout
+    erase_bar = "\r\033[K" if end and stream.isatty() else ""
+    try:
+        print(erase_bar + message, end=end, file=stream, flush=True)
+    except OSError:  # a run outlives its terminal or its pipe
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def warn(message: str) -> None:
-    tqdm.write(f"warning: {message}", file=sys.stderr)
+    say(f"warning: {message}", sys.stderr)
 
 
-def summary(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0]
+def progress_bar(**options: Any) -> tqdm:
+    screen: Any = SimpleNamespace(write=lambda text: say(text, sys.stderr, end=""), fileno=sys.stderr.fileno)
+    if not sys.stderr.isatty():  # spare the log file
+        options |= {"mininterval": 60, "maxinterval": 60, "delay": 5}
+    return tqdm(file=screen, unit="step", dynamic_ncols=True, smoothing=0, miniters=1, **options)
 
 
-class Screen:
-    """Wraps stdout or stderr, so that no run ends for a closed pipe, a lost terminal or a narrow encoding."""
-
-    def __init__(self, stream: Any) -> None:
-        self.stream = stream
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.stream, name)
-
-    def write(self, text: str) -> int:
-        encoding = getattr(self.stream, "encoding", None) or "utf-8"
-        try:
-            self.stream.write(text.encode(encoding, "replace").decode(encoding))
-            self.stream.flush()
-        except OSError:
-            discard_output(self.stream.fileno())
-        return len(text)
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
-def discard_output(descriptor: int) -> None:
-    with open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), descriptor)
-
-
-@contextmanager
-def safe_output() -> Iterator[None]:
-    with redirect_stdout(Screen(sys.stdout)), redirect_stderr(Screen(sys.stderr)):  # type: ignore[type-var]
-        yield
+# ---- Random streams --------------------------------------------------------------------------------------------------
 
 
 def random_stream(args: Args, purpose: str, step: int = 0) -> np.random.Generator:
@@ -426,134 +422,181 @@ def random_stream(args: Args, purpose: str, step: int = 0) -> np.random.Generato
     return np.random.default_rng(np.random.SeedSequence(args.seed, spawn_key=(zlib.crc32(purpose.encode()), step)))
 
 
-# ---- Environment -----------------------------------------------------------------------------------------------------
-# The game, as the agent sees it. Only this section knows the emulator, the protocol and the size of a frame.
+def seed_globals(seed: int) -> None:
+    """For code of the user's. Each game seeds them anew, so that it can be played again."""
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
 
-# >>> environment
-FRAME = (84, 84)  # an observation is the last 4 of these, stacked on its last axis
-EMULATORS = ("gymnasium", "ale-py")  # config.json records their versions
-# A stored model is played with its run's values of these flags.
-PROTOCOL = ["sticky_actions", "noop_max", "fire_on_reset", "terminal_on_life_loss"]
-PROTOCOL += ["full_action_space", "mode", "difficulty"]
+
+def global_streams(device: torch.device) -> dict[str, Any]:
+    states = {"numpy": np.random.get_state(), "python": random.getstate(), "cpu": torch.get_rng_state().numpy()}
+    if device.type != "cpu":
+        states[device.type] = torch.get_device_module(device).get_rng_state(device).numpy()
+    return states
+
+
+def set_global_streams(device: torch.device, states: dict[str, Any]) -> None:
+    states = global_streams(device) | states  # a checkpoint from another device lacks this one's
+    np.random.set_state(states["numpy"])
+    random.setstate(states["python"])
+    torch.set_rng_state(torch.as_tensor(states["cpu"]))
+    if device.type != "cpu":
+        torch.get_device_module(device).set_rng_state(torch.as_tensor(states[device.type]), device)
+
+
+# ---- Environment -----------------------------------------------------------------------------------------------------
+
+FRAME = (84, 84)
+PACKAGES = ("torch", "numpy", "gymnasium", "ale-py", "stable-baselines3")  # config.json has their versions
+# These scripts have one environment, so each may play the others' models.
+SIBLINGS = {"dqn_atari", "dqn_pro_atari", "ddqn_pro_atari", "dqn_fr_atari", "dqn_per_atari", "rainbow_pro_atari"}
+
+
+class Emulator(ale_py.AtariEnv):
+    """ALE, a frame a step. It keeps the game's own score, and leaves reading the screen to HoldAction."""
+
+    _action_set: list[ale_py.Action]
+
+    def __init__(self, args: Args, rng: np.random.Generator) -> None:
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        self.ale_seed = int(rng.integers(2**31))
+        game = gym.spec(f"ALE/{args.env_id}-v5").kwargs["game"]
+        options: Any = {"repeat_action_probability": args.sticky_actions, "full_action_space": args.full_action_space}
+        try:
+            super().__init__(game, args.mode, args.difficulty, obs_type="grayscale", **options)
+        except (RuntimeError, TypeError) as error:
+            modes, levels = self.ale.getAvailableModes(), self.ale.getAvailableDifficulties()
+            raise BadInput(f"--mode must be one of {modes} in {args.env_id}, and --difficulty of {levels}") from error
+        actions = self._action_set
+        if ale_py.Action.NOOP not in actions:  # two board games lack the three that SB3's wrappers press first
+            self._action_set = [ale_py.Action.NOOP, ale_py.Action.FIRE, actions[2], *actions]
+            self.action_space = gym.spaces.Discrete(len(actions), start=3)
+        self.np_random, self.score = rng, 0.0
+        self.video: cv2.VideoWriter | None = None
+
+    def seed_game(self, seed: int | None = None) -> Any:
+        self.ale.setInt("random_seed", self.ale_seed)
+
+    def reset(self, **_: Any) -> Any:
+        """Does nothing. Only Atari.start resets the game, so that none ends unseen in a wrapper's reset."""
+        return None, {}
+
+    def step(self, action: Any) -> Any:
+        reward = 0 if self.ale.game_over() else self.ale.act(self._action_set[action])
+        if reward < -900_000:  # a six-digit score has rolled over
+            reward %= 1_000_000
+        self.score += reward
+        if self.video is not None:
+            self.video.write(cv2.cvtColor(self.ale.getScreenRGB(), cv2.COLOR_RGB2BGR))
+        return None, reward, self.ale.game_over(), False, {}
+
+
+class HoldAction(gym.Wrapper):
+    """Holds an action for 4 frames, and shows the maximum of the last two screens, since sprites flicker."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.ale = env.get_wrapper_attr("ale")
+
+    def reset(self, **options: Any) -> Any:
+        if not self.ale.game_over():  # or no-ops would be drawn for a game that has ended
+            self.env.reset(**options)
+        return self.ale.getScreenGrayscale(), {}
+
+    def step(self, action: int) -> Any:
+        reward = sum(float(self.env.step(action)[1]) for _ in range(3))
+        screen = self.ale.getScreenGrayscale()
+        _, last_reward, *ends_and_info = self.env.step(action)
+        return np.maximum(screen, self.ale.getScreenGrayscale()), reward + float(last_reward), *ends_and_info
 
 
 class Atari:
-    """One emulator. It drives ALE itself, to read only two of a step's four screens.
+    """The agent's side of make_gym_env. An observation is the last 4 frames, stacked on its last axis.
     Scores are those of whole games. An episode, which is what the learner sees, is a game or only one life."""
 
-    def __init__(self, args: Args, rng: np.random.Generator) -> None:
-        self.args, self.rng = with_preset(args), rng
-        self.ale = load_game(args, seed=int(rng.integers(2**31)))
-        self.action_set = self.ale.getLegalActionSet() if args.full_action_space else self.ale.getMinimalActionSet()
-        self.num_actions = len(self.action_set)
-        self.finished: list[tuple[float, int]] = []  # the score and length of each game, until the caller takes it
-        self.video: cv2.VideoWriter | None = None
-        # The game in progress. ALE restores exactly only just before a reset, so a checkpoint holds that moment
-        # (the origin) and the actions since (the history).
-        self.origin: tuple[Any, Any] = (None, None)
-        self.history: list[int] = []
-        self.score = 0.0
+    def __init__(self, args: Args, rng: np.random.Generator, statistics: Any = None) -> None:
+        seed_globals(args.seed)
+        self.args, self.rng, self.emulator = args, rng, Emulator(args, rng)
+        self.env = make_gym_env(args, self.emulator)
+        self.ale = self.emulator.ale
+        self.first_action, self.num_actions = int(self.env.action_space.start), int(self.env.action_space.n)
+        self.facts: dict[str, Any] = {}  # for config.json
+        self.finished: list[dict[str, float]] = []  # each game's results, until the caller takes them
         self.frames: deque[np.ndarray] = deque(maxlen=4)
-        self.obs: np.ndarray = np.empty(0)
         self.new_game()
 
+    def advance(self, action: int) -> tuple[float, np.ndarray, bool, bool]:
+        """Take a step, and start the next episode if this one ends."""
+        reward, terminated, truncated = self.step(action)
+        next_obs = self.obs
+        if terminated or truncated:
+            self.next_episode()
+        return reward, next_obs, terminated, truncated
+
     def step(self, action: int) -> tuple[float, bool, bool]:
-        """Advance self.obs. Returns the game's own reward, whether the episode terminated, and if it was cut off."""
-        lives, score = self.ale.lives(), self.score
+        frame, reward, terminated, truncated, _ = self.env.step(self.first_action + action)
         self.history.append(action)
-        self.frames.append(shrink(self.hold(self.action_set[action])))
+        self.frames.append(frame.copy())  # a wrapper may write to its array again
         self.obs = cv2.merge(list(self.frames))
-        lost_life = bool(self.args.terminal_on_life_loss) and 0 < self.ale.lives() < lives
-        return self.score - score, self.ale.game_over() or lost_life, len(self.history) >= self.args.max_episode_steps
+        self.cut_off = truncated or len(self.history) >= self.args.max_episode_steps
+        return reward, terminated, self.cut_off
 
     def next_episode(self) -> None:
         """Start the next life, or the next game if this one is over."""
-        if not self.ale.game_over() and len(self.history) < self.args.max_episode_steps:
-            self.start_episode(self.hold(ale_py.Action.NOOP))
-        while self.ale.game_over() or len(self.history) >= self.args.max_episode_steps:  # starting can end a game too
-            self.finished.append((self.score, len(self.history)))
+        goes_on = self.args.terminal_on_life_loss and not self.cut_off
+        if goes_on and not self.ale.game_over():
+            self.reset_wrappers()
+        if not goes_on or self.ale.game_over():  # starting a life can end the game too
+            self.finished.append({"episodic_return": self.emulator.score, "episodic_length": len(self.history)})
             self.new_game()
 
-    def new_game(self) -> None:
-        self.origin = self.ale.cloneState(include_rng=True), self.rng.bit_generator.state
-        self.history, self.score = [], 0.0
+    def new_game(self, origin: dict[str, Any] | None = None) -> None:
+        """ALE restores exactly only just before a reset. So a checkpoint holds that moment (the origin) and the
+        actions since (the history), and a resumed run plays them again."""
+        self.origin = origin or {
+            "ale": as_tensor(self.ale.cloneState(include_rng=True).serialize()),
+            "rng": self.rng.bit_generator.state,
+            "wrappers": copy.deepcopy(packed(wrappers_of(self.env))),
+        }
+        self.history: list[int] = []
+        ale_state = self.origin["ale"].numpy().tobytes()
+        seed_globals(zlib.crc32(ale_state))
+        self.ale.restoreState(ale_py.ALEState(ale_state))
         self.ale.reset_game()
-        if self.args.noop_max:
-            for _ in range(self.rng.integers(1, self.args.noop_max + 1)):
-                self.emulate(ale_py.Action.NOOP)
-        self.start_episode(self.ale.getScreenGrayscale())
+        self.emulator.score = 0.0
+        self.env.set_wrapper_attr("was_real_done", True, force=False)  # EpisodicLifeEnv does not see our cut-off
+        self.reset_wrappers()
 
-    def start_episode(self, screen: np.ndarray) -> None:
-        if self.args.fire_on_reset and ale_py.Action.FIRE in self.action_set:
-            self.hold(ale_py.Action.FIRE)
-            screen = self.hold(self.action_set[2])  # some games wait for a move as well
-        self.frames.extend([shrink(screen)] * 4)
+    def reset_wrappers(self) -> None:
+        frame = self.env.reset()[0]
+        if (frame.shape, frame.dtype) != (FRAME, np.uint8):
+            raise BadInput(f"make_gym_env must give frames of {FRAME} bytes, not {frame.shape} of {frame.dtype}")
+        self.frames.extend([frame.copy()] * 4)
         self.obs = cv2.merge(list(self.frames))
 
-    def hold(self, action: ale_py.Action) -> np.ndarray:
-        """Hold an action for 4 frames. Returns the maximum of the last two screens, since sprites flicker."""
-        for _ in range(3):
-            self.emulate(action)
-        screen = self.ale.getScreenGrayscale()
-        self.emulate(action)
-        return np.maximum(screen, self.ale.getScreenGrayscale())
-
-    def emulate(self, action: ale_py.Action) -> None:
-        if not self.ale.game_over():
-            reward = self.ale.act(action)
-            self.score += reward % 1_000_000 if reward < -900_000 else reward  # a six-digit score has rolled over
-        if self.video is not None:
-            self.video.write(cv2.cvtColor(self.ale.getScreenRGB(), cv2.COLOR_RGB2BGR))
-
-    @contextmanager
-    def filming(self, path: Path) -> Iterator[None]:
-        with video_file(path, 60, self.ale.getScreenDims()) as self.video:
-            yield
-        self.video = None
-
     def state_dict(self) -> dict[str, Any]:
-        return {"ale": as_tensor(self.origin[0].serialize()), "rng": self.origin[1], "actions": self.history}
+        return self.origin | {"actions": self.history, "steps": len(self.history)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.ale.restoreState(ale_py.ALEState(state["ale"].numpy().tobytes()))
         self.rng.bit_generator.state = state["rng"]
-        self.new_game()
-        for action in state["actions"]:
-            if any(self.step(action)[1:]):
-                self.next_episode()
+        restored(wrappers_of(self.env), state.get("wrappers", {}))
+        self.new_game(state)
+        for action in state["actions"][: state.get("steps")]:
+            self.advance(action)
+
+    def statistics(self) -> dict[str, Any]:
+        """What an evaluation takes from training's wrappers. Frames of bytes need nothing."""
+        return {}
+
+    def film(self, path: Path) -> None:
+        """Write each frame as it comes, since a long game would not fit in memory."""
+        self.emulator.video = cv2.VideoWriter(path, cv2.VideoWriter.fourcc(*"VP80"), 60, self.ale.getScreenDims()[::-1])
+
+    def close(self) -> None:
+        self.emulator.video = None  # which finishes its file
 
 
 Env = Atari
-
-
-def make_env(args: Args, rng: np.random.Generator) -> Env:
-    return Atari(args, rng)
-
-
-def learning_reward(reward: float) -> float:
-    """Rewards are clipped for learning only."""
-    return np.sign(reward)
-
-
-def shrink(screen: np.ndarray) -> np.ndarray:
-    return cv2.resize(screen, FRAME[::-1], interpolation=cv2.INTER_AREA)
-
-
-def load_game(args: Args, seed: int) -> ale_py.ALEInterface:
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-    ale = ale_py.ALEInterface()
-    ale.setInt("random_seed", seed)
-    ale.setFloat("repeat_action_probability", args.sticky_actions)
-    ale.loadROM(str(ale_py.roms.get_rom_path(gym.spec(f"ALE/{args.env_id}-v5").kwargs["game"])))
-    for name, value, available, choose in (
-        ("--mode", args.mode, ale.getAvailableModes(), ale.setMode),
-        ("--difficulty", args.difficulty, ale.getAvailableDifficulties(), ale.setDifficulty),
-    ):
-        if value in available:
-            choose(value)
-        elif value is not None:
-            raise BadInput(f"{name} must be one of {available} in {args.env_id}, not {value}")
-    return ale
 
 
 def find_game(env_id: str) -> str:
@@ -566,72 +609,39 @@ def find_game(env_id: str) -> str:
     return games[key]
 
 
-def default_preset(env_id: str) -> str:
-    if "noframeskip" in env_id.lower() and Args.preset != "cleanrl":
-        say(f"note: {env_id} names only the game, and the preset is {Args.preset}; CleanRL's is --preset cleanrl")
-    return Args.preset
-
-
-def describe_protocol(args: Args) -> str:
-    given = [name for name in PROTOCOL if getattr(args, name)]
-    return ", ".join(["4 frames a step", *(f"{name}={getattr(args, name)}" for name in given)])
-
-
-# <<< environment
-
-
-@contextmanager
-def video_file(path: Path, frames_a_second: float, shape: Sequence[int]) -> Iterator[cv2.VideoWriter]:
-    """A WebM file that is written frame by frame, since a long game would not fit in memory."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    stderr = os.dup(2)
-    discard_output(2)  # OpenCV's own code prints that VP80 is unsupported, and then uses it
-    try:
-        video = cv2.VideoWriter(str(path.absolute()), cv2.VideoWriter.fourcc(*"VP80"), frames_a_second, shape[1::-1])
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
-    if not video.isOpened():
-        warn(f"cannot write {path}")
-    try:
-        yield video
-    finally:
-        video.release()
-
-
 # ---- Replay ----------------------------------------------------------------------------------------------------------
-# Stores the latest steps, and samples batches of them.
-
-# >>> replay
 
 
-class Replay(BaseBuffer):
+class Replay:
     """A ring of slots that holds each frame once, with the step that led to it, and stacks frames on sampling."""
 
     # `age` counts the steps since the episode's first frame, up to 4. A slot of age 0 is a first frame and no step.
     SLOT = np.dtype([("frame", "u1", FRAME), ("reward", "<f4"), ("action", "u1"), ("terminated", "?"), ("age", "u1")])
     BLOCK = 1000  # slots are compressed a block at a time as they fill, so that a checkpoint has only to write them
+    BYTES = SLOT.itemsize + 640  # for a slot and its compressed copy
 
-    def __init__(self, args: Args, rng: np.random.Generator) -> None:
-        check_memory(args)
-        super().__init__(args.buffer_size, gym.spaces.Box(0, 255, FRAME, np.uint8), gym.spaces.Discrete(18), "cpu")
-        self.rng, self.n_step, self.gamma = rng, args.n_step, args.gamma
-        self.for_gpu = is_cuda(find_device(args))
+    def __init__(self, args: Args, rng: np.random.Generator, env: Env, device: torch.device) -> None:
+        check_memory(args, memory_needed(replace(args, buffer_size=0)), self.BYTES)
+        self.rng, self.buffer_size, self.n_step, self.gamma = rng, args.buffer_size, args.n_step, args.gamma
+        self.for_gpu = is_cuda(device)
         self.slots = np.zeros(args.buffer_size, self.SLOT)
+        self.pos = self.size = 0  # the next slot to write, and how many are filled
         self.blocks: dict[int, Tensor] = {}  # by first slot
+        self.start_episode(env.obs)
 
     def start_episode(self, obs: np.ndarray) -> None:
         self.store(obs[..., -1], 0, 0, False, 0)
 
     def add(self, action: int, reward: float, next_obs: np.ndarray, terminated: bool) -> None:
-        self.store(next_obs[..., -1], reward, action, terminated, min(self.slots["age"][self.pos - 1] + 1, 4))
+        age = min(self.slots["age"][self.pos - 1] + 1, 4)
+        self.store(next_obs[..., -1], reward, action, terminated, age)
 
     def store(self, *slot: Any) -> None:
         self.slots[self.pos] = slot
         if (self.pos + 1) % self.BLOCK == 0 or self.pos + 1 == self.buffer_size:
             self.compress_block()
         self.pos = (self.pos + 1) % self.buffer_size
-        self.full = self.full or self.pos == 0
+        self.size = min(self.size + 1, self.buffer_size)
 
     def window_lengths(self, index: np.ndarray) -> np.ndarray:
         """The steps in the return that starts at each slot: n, or fewer where the episode is known to end.
@@ -645,17 +655,18 @@ class Replay(BaseBuffer):
 
     def is_whole(self, index: np.ndarray) -> np.ndarray:
         """Whether each slot holds a step whose earlier frames are still stored, and whose return is complete."""
-        age, older_slots = self.slots["age"][index], (index - self.pos) % self.size()  # a full ring starts at pos
+        age = self.slots["age"][index]
+        older_slots = (index - self.pos) % self.size  # a full ring starts at pos
         has_frames = (age > 0) & (age <= older_slots)
-        return has_frames & (older_slots + self.window_lengths(index) <= self.size())
+        return has_frames & (older_slots + self.window_lengths(index) <= self.size)
 
-    def sample(self, batch_size: int) -> Batch:  # type: ignore[override]
-        index = self.rng.integers(self.size(), size=batch_size)
+    def sample(self, batch_size: int) -> Batch:
+        index = self.rng.integers(self.size, size=batch_size)
         while (redraw := ~self.is_whole(index)).any():
-            index[redraw] = self.rng.integers(self.size(), size=redraw.sum())
-        return self._get_samples(index)
+            index[redraw] = self.rng.integers(self.size, size=redraw.sum())
+        return self.batch_at(index)
 
-    def _get_samples(self, index: np.ndarray) -> Batch:  # type: ignore[override]
+    def batch_at(self, index: np.ndarray) -> Batch:
         steps, k = self.window_lengths(index), np.arange(self.n_step)
         last = (index + steps - 1) % self.buffer_size
         rewards = self.slots["reward"][(index[:, None] + k) % self.buffer_size] * (k < steps[:, None])
@@ -678,14 +689,14 @@ class Replay(BaseBuffer):
 
     def stacks(self, slots: np.ndarray) -> tuple[Tensor, Tensor]:
         """The frames in the first four and in the last four slots of each row, as two batches of observations."""
-        if self.for_gpu:  # gather straight into pinned memory, and leave the stacking to the device (see OnDevice)
+        if self.for_gpu:  # gather straight into pinned memory, and leave the stacking to OnDevice.send
             pinned = torch.empty((slots.size, *FRAME), dtype=torch.uint8, pin_memory=True)
             torch.index_select(torch.from_numpy(self.slots["frame"]), 0, torch.from_numpy(slots.ravel()), out=pinned)
             view = pinned.view(*slots.shape, *FRAME).permute(0, 2, 3, 1)
             return view[..., :4], view[..., -4:]
         frames = [self.slots["frame"][column].reshape(-1, FRAME[1]) for column in slots.T]
-        obs, next_obs = (torch.from_numpy(cv2.merge(four)).view(-1, *FRAME, 4) for four in (frames[:4], frames[-4:]))
-        return obs, next_obs
+        obs, next_obs = cv2.merge(frames[:4]), cv2.merge(frames[-4:])
+        return torch.from_numpy(obs).view(-1, *FRAME, 4), torch.from_numpy(next_obs).view(-1, *FRAME, 4)
 
     def compress_block(self) -> None:
         first = self.pos - self.pos % self.BLOCK
@@ -693,27 +704,22 @@ class Replay(BaseBuffer):
 
     def state_dict(self) -> dict[str, Any]:
         self.compress_block()
-        return {"blocks": self.blocks, "pos": self.pos, "full": self.full, "rng": self.rng.bit_generator.state}
+        full = self.size == self.buffer_size
+        return {"blocks": self.blocks, "pos": self.pos, "full": full, "rng": self.rng.bit_generator.state}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.blocks, self.pos, self.full = state["blocks"], state["pos"], state["full"]
-        self.rng.bit_generator.state = state["rng"]
+        self.blocks, self.pos, self.rng.bit_generator.state = state["blocks"], state["pos"], state["rng"]
+        self.size = self.buffer_size if state["full"] else self.pos
         for first, block in self.blocks.items():
             self.slots[first : first + self.BLOCK] = np.frombuffer(zlib.decompress(block.numpy().data), self.SLOT)
 
 
-def bytes_per_step(args: Args) -> tuple[int, int]:
-    """The memory for a step in the replay, with its compressed copy, and for a step in a batch that is learned from."""
-    return Replay.SLOT.itemsize + 640, 1_000_000
-
-
-# <<< replay
-
-
 def memory_needed(args: Args) -> int:
-    stored, learned = bytes_per_step(args)
-    process = 600_000_000
-    return process + min(args.buffer_size, args.total_timesteps) * stored + args.batch_size * learned
+    """In bytes: the process, an update, and the replay."""
+    return 600_000_000 + args.batch_size * 1_000_000 + min(args.buffer_size, args.total_timesteps) * Replay.BYTES
+
+
+# ---- Memory ----------------------------------------------------------------------------------------------------------
 
 
 def memory_limit() -> int:
@@ -721,83 +727,83 @@ def memory_limit() -> int:
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with suppress(OSError):
         for v1, group in re.findall(r"^\d+:(memory)?:/(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE):
+            name = "memory.limit_in_bytes" if v1 else "memory.max"
             for folder in (Path(group), *Path(group).parents):
                 with suppress(OSError, ValueError):  # no file, or "max", is no limit
-                    name = "memory.limit_in_bytes" if v1 else "memory.max"
                     limits.append(int(Path("/sys/fs/cgroup", v1, folder, name).read_text()))
     return min(limits)
 
 
-def check_memory(args: Args) -> None:
+def check_memory(args: Args, without_replay: int, for_a_step: int) -> None:
     """Refuse at the start a run that would be killed hours in."""
-    (stored, learned), limit = bytes_per_step(args), memory_limit()
-    fit = f"to fit in the {limit / 1e9:.1f} GB of memory that this process may use"
-    if (spare := limit - memory_needed(replace(args, buffer_size=0))) < 0:
-        raise BadInput(f"--batch-size must be at most {max(0, args.batch_size + spare // learned)} {fit}")
-    too_big = BadInput(f"--buffer-size must be at most {spare // stored} {fit}, not {args.buffer_size}")
-    if memory_needed(args) > limit:
-        raise too_big
-    try:
-        np.empty(args.buffer_size * stored, np.uint8)  # slots that stay empty take no memory, but must get addresses
-    except (MemoryError, ValueError):
-        raise too_big from None
+    room = (memory_limit() - without_replay) // for_a_step
+    if min(args.buffer_size, args.total_timesteps) > room:
+        remedy = f"--buffer-size must be at most {room}" if room > 0 else "--batch-size must be smaller"
+        raise BadInput(f"{remedy} to fit in the {memory_limit() / 1e9:.1f} GB of memory that this process may use")
 
 
 # ---- Device ----------------------------------------------------------------------------------------------------------
-# Chooses where the networks live, moves data there, and replays CUDA graphs.
 
 
 def is_cuda(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def device_fault(name: str) -> str:
-    """Why torch cannot compute on this device, or "". A GPU can be listed and still lack kernels or a driver."""
-    try:
-        (torch.ones(1, device=name) + 1).item()
-    except Exception as error:
-        return summary(error)[:200]
-    return ""
-
-
 def find_device(args: Args) -> torch.device:
-    if args.device is None:
-        return torch.device("cuda" if args.cuda and not device_fault("cuda") else "cpu")
-    if fault := device_fault(args.device):
-        raise BadInput(f"--device {args.device} cannot be used ({fault})")
-    return torch.device(args.device)
+    name = ("cuda" if args.cuda else "cpu") if args.device is None else args.device
+    try:
+        (torch.ones(1, device=name) + 1).item()  # a GPU can be listed and still lack kernels or a driver
+    except Exception as error:
+        if args.device is not None:
+            raise BadInput(f"--device {name} cannot be used: {error!r:.200}") from error
+        warn(f"using the CPU, since torch can use no GPU: {error!r:.200}; --device cpu hides this warning")
+        name = "cpu"
+    return torch.device(name)
 
 
-def make_agent(args: Args, num_actions: int) -> Agent:
+def make_agent(args: Args, env: Env) -> Agent:
     device = find_device(args)
     if is_cuda(device) and device.index is not None:
         torch.cuda.set_device(device)  # streams and graphs belong to the current GPU
     torch.manual_seed(random_stream(args, "weights").integers(2**63))
     torch.backends.cudnn.deterministic = args.torch_deterministic
-    # Freeing a block of just under 32 MiB raises glibc's mmap threshold to its maximum, so that freed memory is kept.
-    # Otherwise each update faults its pages in again.
-    torch.empty(31 << 20, dtype=torch.uint8)
-    network = make_network(args, num_actions)
-    return Agent(args, network.to(device, memory_format=torch.channels_last))  # type: ignore[call-overload]
+    torch.empty(31 << 20, dtype=torch.uint8)  # once it has freed a block this big, glibc keeps what updates free
+    network: Any = make_network(args, env)
+    if device.type != "mps":
+        network.to(memory_format=torch.channels_last)  # the fast layout, but torch has bugs in it on Apple's GPUs
+    for layer in network.modules():
+        if device.type == "mps" and isinstance(layer, nn.Conv2d):
+            layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+    agent = Agent(args, network.to(device))
+    if not is_cuda(device):  # Adam's check for graph capture would open a GPU, which may be full
+        vars(agent.optimizer)["_accelerator_graph_capture_health_check"] = lambda: None
+    return agent
+
+
+def choose_threads(stack: ExitStack, args: Args, agent: Agent) -> None:
+    """A stored run keeps its count, on which the rounding depends. Only a large network on a CPU gains from several."""
+    stack.callback(torch.set_num_threads, available := torch.get_num_threads())
+    is_large = agent.device.type == "cpu" and sum(w.numel() for w in agent.weights) > 1_000_000
+    if not os.environ.get("OMP_NUM_THREADS"):
+        torch.set_num_threads(stored_config(args).get("threads", min(available, 4) if is_large else 1))
 
 
 class OnDevice:
     """Calls a function of a tensor or a Batch on the agent's device; if asked, by replaying a CUDA graph of it."""
 
     def __init__(self, agent: Agent, function: Callable[[Any], Any]) -> None:
-        self.function, self.device, self.graphs = function, agent.device, agent.graphs
-        self.stream = torch.cuda.Stream() if self.graphs else None  # its own: a shared one shares cuBLAS's workspace
-        self.graph = torch.cuda.CUDAGraph() if self.graphs else None
+        self.function, self.device = function, agent.device
+        self.stream = torch.cuda.Stream() if agent.graphs else None  # a shared one would share cuBLAS's workspace
+        self.graph = torch.cuda.CUDAGraph() if agent.graphs else None
         self.calls = 0
         self.inputs: list[Tensor] = []  # a graph always reads the same memory,
         self.output: Any = None  # and always writes the same
 
     def __call__(self, data: Tensor | Batch) -> Any:
-        tensors = self.send(data if isinstance(data, Batch) else [data])
-        data = Batch(*tensors) if isinstance(data, Batch) else tensors[0]
-        self.calls += 1
+        data = Batch(*self.send(data)) if isinstance(data, Batch) else self.send([data])[0]
         if self.graph is None:
             return self.function(data)
+        self.calls += 1
         if self.calls <= 3:  # capture needs a warm-up on a side stream; real calls serve, so no update is added
             torch.cuda.synchronize()
             with torch.cuda.stream(self.stream):
@@ -815,8 +821,7 @@ class OnDevice:
         if not is_cuda(self.device):
             return [tensor.to(self.device) for tensor in tensors]
         self.inputs = self.inputs or [torch.empty(x.shape, dtype=x.dtype, device=self.device) for x in tensors]
-        # Replay.stacks makes obs and next_obs overlapping views of one pinned block of frames. Send that block once,
-        # and take the same views of it on the device.
+        # Where obs and next_obs are views of one pinned block of frames, send it once and take the same views there.
         block = tensors[0]._base
         sent = block.to(self.device, non_blocking=True) if block is not None and block.is_pinned() else None
         for on_device, tensor in zip(self.inputs, tensors, strict=True):
@@ -828,39 +833,70 @@ class OnDevice:
 
 
 # ---- Evaluation ------------------------------------------------------------------------------------------------------
-# Plays whole games with fixed weights: during a run, or from a stored model.
+
+SCORE = "eval/episodic_return"
 
 
 def evaluate(
-    args: Args, greedy: Callable[[Tensor], Any], step: int, videos: list[Path], each_step: Callable[[], None]
-) -> list[float]:
-    """The scores of games in an environment of their own. They depend only on the weights, the seed and the step."""
-    rng = random_stream(args, "evaluation", step)
-    env = make_env(args, rng)
-
-    @functools.lru_cache(256)  # a policy that is stuck sees the same few observations until the cut-off
-    def action_for(key: bytes) -> int:
-        return int(greedy(torch.from_numpy(env.obs)))
-
-    def remembering_greedy(obs: Tensor) -> int:
-        return action_for(obs.numpy().tobytes())
-
-    for game in range(args.eval_episodes):
-        with progress_bar(desc=f"evaluation game {game + 1}", leave=False) as bar, ExitStack() as stack:
+    args: Args, agent: Agent, greedy: OnDevice, env: Env, videos: list[Path], each_step: Callable[[], None]
+) -> list[dict[str, float]]:
+    """Play whole games in an environment of their own, and close it. Returns a row of the log for each."""
+    torch.manual_seed(random_stream(args, "policy").integers(2**63))
+    policy = remembering(agent, greedy)
+    with closing(env):
+        for game in range(args.eval_episodes):
             if videos:
-                stack.enter_context(env.filming(videos[game]))
-            while len(env.finished) <= game:
-                each_step()
-                action = epsilon_greedy(remembering_greedy, env, args.eval_epsilon, rng)
-                _, terminated, truncated = env.step(action)
-                if terminated or truncated:
-                    env.next_episode()
-                bar.update()
-    return [score for score, _ in env.finished[: args.eval_episodes]]
+                videos[game].parent.mkdir(parents=True, exist_ok=True)
+                env.film(videos[game].absolute())
+            with progress_bar(desc=f"evaluation game {game + 1}", leave=False) as bar:
+                while len(env.finished) <= game:
+                    each_step()
+                    env.advance(epsilon_greedy(policy, env, args.eval_epsilon, env.rng))
+                    bar.update()
+    return [{f"eval/{name}": x for name, x in game.items() if name != "episodic_length"} for game in env.finished]
+
+
+def remembering(agent: Agent, greedy: OnDevice) -> Callable[[Tensor], int]:
+    """A stuck policy sees the same few observations until the cut-off, so this remembers their actions.
+    It forgets them all whenever choosing one has drawn a random number, or changed a number of the agent's."""
+    actions: dict[bytes, int] = {}
+    last_state = b""
+
+    def policy(obs: Tensor) -> int:
+        nonlocal last_state
+        if (key := obs.numpy().tobytes()) in actions:
+            return actions[key]
+        action = actions[key] = int(greedy(obs))
+        numbers = [x for x in vars(agent).values() if isinstance(x, int | float | np.random.Generator)]
+        state = pickle.dumps([numbers, global_streams(agent.device)])
+        if state != last_state or len(actions) > 256:
+            actions.clear()
+        last_state = state
+        return action
+
+    return policy
 
 
 def video_paths(args: Args, folder: Path, name: str) -> list[Path]:
     return [folder / "videos" / f"{name}-{game + 1}.webm" for game in range(args.eval_episodes) if args.capture_video]
+
+
+def load_model(args: Args) -> tuple[Agent, Env]:
+    """The agent with the weights in args.eval_model, and the environment in which its run evaluated them."""
+    args = checked(args)
+    model = Path(args.eval_model or "")
+    try:
+        saved, beside = dict(load(model)), model.with_name("wrappers.pt")
+        statistics = saved.get("statistics", load(beside) if beside.exists() else {})
+    except (RunFailed, TypeError) as error:
+        raise BadInput(f"--eval-model {model} is no model, checkpoint or snapshot: {error}") from error
+    env = Env(args, random_stream(args, "evaluation", args.total_timesteps), statistics)
+    agent = make_agent(args, env)
+    try:
+        agent.q_network.load_state_dict(saved.get("q_network", saved))  # checkpoints and snapshots hold more
+    except RuntimeError as error:
+        raise BadInput(f"--eval-model {model} does not fit {args.env_id}'s network; give its run's flags") from error
+    return agent, env
 
 
 def play(args: Args) -> list[float]:
@@ -868,265 +904,172 @@ def play(args: Args) -> list[float]:
     args = checked(args)
     if (model := args.eval_model) is None or args.eval_episodes == 0:
         raise BadInput("playing needs --eval-model, and --eval-episodes of at least 1")
-    if (game := model_config(model).get("env_id", args.env_id)) != args.env_id:
-        raise BadInput(f"--env-id must be {game}, which {model} was trained on, or left out")
-    agent = make_agent(args, make_env(args, random_stream(args, "game")).num_actions)
-    try:
-        saved = load(model)
-        agent.q_network.load_state_dict(saved.get("q_network", saved))  # checkpoints and snapshots hold more
-    except (RuntimeError, TypeError, AttributeError) as error:
-        reason = error if isinstance(error, RunFailed) else f"{model} does not fit {args.env_id}'s network"
-        raise BadInput(f"--eval-model needs a model, checkpoint or snapshot, and its --env-id: {reason}") from error
-
-    announce(args, agent)
+    agent, env = load_model(args)
     name = f"play-step{model.stem}" if model.stem.isdigit() else "play"
     videos = video_paths(args, args.run_dir or model.parent, f"{name}-seed{args.seed}")
-    # total_timesteps is the model's own step unless it was given, so this repeats the run's evaluation at that step.
-    scores = evaluate(args, OnDevice(agent, agent.greedy), args.total_timesteps, videos, lambda: None)
+    with ExitStack() as stack:
+        choose_threads(stack, args, agent)
+        announce(config := make_config(args, agent, env))
+        rows = evaluate(args, agent, OnDevice(agent, agent.greedy), env, videos, lambda: None)
+        if args.track:
+            Tracker(stack, config).log(load(model).get("step", args.total_timesteps), rows, videos)
+    scores = [row[SCORE] for row in rows]
     for game, score in enumerate(scores, 1):
         say(f"game {game}: {score:.10g}" + (f"  {videos[game - 1]}" if videos else ""))
     say(f"mean score: {np.mean(scores):.2f}")
-    with Tracker(args, make_config(args) | where_it_runs(agent)) as tracker:
-        tracker.log(saved.get("step", args.total_timesteps), [{SCORE: score} for score in scores], videos)
     return scores
 
 
 # ---- Log -------------------------------------------------------------------------------------------------------------
-# metrics.jsonl is the record of a run. The progress bar, W&B and TensorBoard mirror it.
-
-SCORE = "eval/episodic_return"
+# metrics.jsonl is the record of a run. W&B and TensorBoard mirror it.
 
 
-def describe(args: Args, agent: Agent) -> str:
-    protocol = f"preset {args.preset} ({describe_protocol(args)})"
-    return f"{ALGORITHM} on {args.env_id}, {protocol}, seed {args.seed}, {agent.device}"
-
-
-def announce(args: Args, agent: Agent) -> None:
-    """Say what is starting, and whatever about it may come as a surprise."""
-    say(describe(args, agent))
-    if args.cuda and args.device is None and not is_cuda(agent.device):
-        warn(f"using the CPU, since torch can use no GPU ({device_fault('cuda')}); --device cpu hides this warning")
-    if args.eval_model:
-        return
-    if args.total_timesteps <= args.learning_starts:
-        say(f"note: the run ends before learning starts (--learning-starts {args.learning_starts})")
-    elif not math.isclose(epsilon := epsilon_at(args, args.total_timesteps), args.end_e, abs_tol=1e-9):
-        say(f"note: the run ends at epsilon {epsilon:.2f}; fewer --exploration-steps would reach --end-e")
-
-
-def progress_bar(**options: Any) -> tqdm:
-    seconds = {} if sys.stderr.isatty() else {"mininterval": 60, "maxinterval": 60, "delay": 5}  # spare the log file
-    # With no smoothing, the time left comes from the mean speed since the launch, evaluations included.
-    return tqdm(unit="step", dynamic_ncols=True, smoothing=0, miniters=1, **seconds, **options)
-
-
-class Means:
-    """The mean of each stat of the updates, over those updates that gave it a finite value."""
-
-    def __init__(self) -> None:
-        self.pending = defaultdict[str, list[Tensor]](list)  # left on the device, since reading one makes the host wait
-        self.totals = defaultdict[str, float](float)
-        self.counts = defaultdict[str, int](int)
-
-    def add(self, stats: dict[str, Tensor]) -> None:
-        for name, values in stats.items():
-            self.pending[name].append(values.mean(dtype=torch.float32))
-
-    def read(self) -> dict[str, float]:
-        """Fetch the pending values into the totals, and return the means so far."""
-        for name, means in self.pending.items():
-            for mean in torch.stack(means).tolist():
-                counted = math.isfinite(mean) or name == "td_loss"  # which must show that a run has diverged
-                self.totals[name] += mean if counted else 0
-                self.counts[name] += counted
-        self.pending.clear()
-        return {name: self.totals[name] / count if count else math.nan for name, count in self.counts.items()}
+def announce(config: dict[str, Any]) -> None:
+    usual = {name: x for name, x in config["defaults"].items() if name not in {"env_id", "eval_model", *FREE_FLAGS}}
+    changed = "".join(f", {name}={config[name]}" for name in usual if config[name] != usual[name])
+    say(f"{ALGORITHM} on {config['env_id']}, {config['device']}, preset {config['preset']}{changed}")
+    if config["total_timesteps"] <= config["learning_starts"] and not config["eval_model"]:
+        say(f"note: the run ends before learning starts (--learning-starts {config['learning_starts']})")
 
 
 class Log:
-    """Appends rows to metrics.jsonl, and passes them on."""
+    def __init__(self, folder: Path) -> None:
+        self.path, self.size = folder / "metrics.jsonl", 0  # the bytes of it that the checkpoint accounts for
+        self.latest: dict[str, Any] = {}  # logged as they are, with each line of means
+        # Since the last line of means. The stats stay on the device, since reading one would make the host wait.
+        self.stats: dict[str, list[Tensor]] = {}
+        self.steps, self.seconds = 0, 0.0
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.size = 0  # the bytes of the file that the checkpoint accounts for
-        self.means, self.steps, self.seconds = Means(), 0, 0.0  # since the last line of means
-        self.clock = 0.0
-        self.recent_returns: deque[float] = deque(maxlen=20)
-        self.bar = tqdm(disable=True)
-        self.mirrors: list[Tracker | Board] = []
-
-    @contextmanager
-    def opened(self, args: Args, config: dict[str, Any], step: int) -> Iterator[None]:
-        with self.path.open("a", buffering=1) as self.file, ExitStack() as stack:
-            self.file.truncate(self.size)  # the lines after the checkpoint will be written again
-            self.mirrors = [stack.enter_context(Tracker(args, config))]
-            if args.tensorboard:
-                self.mirrors.append(stack.enter_context(Board(self.path, step)))
-            self.bar = stack.enter_context(progress_bar(initial=step, total=args.total_timesteps))
-            self.restart_clock()
-            yield
-
-    def restart_clock(self) -> None:
+    def open(self, stack: ExitStack, config: dict[str, Any], step: int) -> None:
+        self.file = stack.enter_context(self.path.open("a", buffering=1))
+        self.file.truncate(self.size)  # the lines after the checkpoint will be written again
+        self.mirrors: list[Tracker | Board] = [Tracker(stack, config)] if config["track"] else []
+        self.mirrors += [Board(stack, self.path.parent, step)] if config["tensorboard"] else []
+        self.bar = stack.enter_context(progress_bar(initial=step, total=config["total_timesteps"]))
         self.clock = time.perf_counter()
 
-    def count_step(self) -> None:
+    def add_update(self, stats: dict[str, Tensor]) -> None:
+        for name, values in stats.items():
+            self.stats.setdefault(name, []).append(values.mean(dtype=torch.float32))
+
+    def add_step(self, step: int, games: list[dict[str, float]]) -> None:
+        now = time.perf_counter()
+        self.steps, self.seconds, self.clock = self.steps + 1, self.seconds + now - self.clock, now
         self.bar.update()
-        self.steps += 1
-        self.seconds += time.perf_counter() - self.clock
-        self.restart_clock()
+        if games:
+            self.write(step, [{f"charts/{name}": x for name, x in game.items()} for game in games])
+            self.bar.set_postfix_str(f"last return {games[-1]['episodic_return']:g}", refresh=False)
+            games.clear()
 
-    def show_returns(self, scores: list[float]) -> None:
-        self.recent_returns.extend(scores)
-        self.bar.set_postfix_str(f"return {np.mean(self.recent_returns):.1f}", refresh=False)
-
-    def write_means(self, step: int, others: dict[str, float]) -> None:
-        losses = {f"losses/{name}": mean for name, mean in self.means.read().items()}
-        self.write(step, [{**others, "charts/SPS": round(self.steps / self.seconds, 1), **losses}])
-        self.means, self.steps, self.seconds = Means(), 0, 0.0
+    def write_means(self, step: int, epsilon: float) -> None:
+        row = {"charts/epsilon": epsilon} | {name: float(x) for name, x in self.latest.items()}
+        row["charts/SPS"] = round(self.steps / self.seconds, 1)
+        for name, means in self.stats.items():
+            finite = [x for x in torch.stack(means).tolist() if math.isfinite(x)]
+            row[f"losses/{name}"] = sum(finite) / len(finite) if finite else math.nan
+        self.write(step, [row])
+        self.stats, self.steps, self.seconds = {}, 0, 0.0
 
     def write(self, step: int, rows: list[dict[str, Any]], videos: Sequence[Path] = ()) -> None:
-        rows = json.loads(json.dumps(rows), parse_constant=lambda _: None)  # strict JSON has no NaN or infinity
-        self.file.write("".join(json.dumps({"global_step": step, **row}) + "\n" for row in rows))
+        rows = [{name: x if math.isfinite(x) else None for name, x in row.items()} for row in rows]  # JSON has no NaN
+        self.file.writelines(json.dumps({"global_step": step, **row}) + "\n" for row in rows)
         for mirror in self.mirrors:
             mirror.log(step, rows, videos)
 
     def state_dict(self) -> dict[str, Any]:
-        flush_to_disk(self.path)
-        self.means.read()
-        return {
-            "metrics_bytes": self.path.stat().st_size,
-            "totals": {name: torch.tensor(total, dtype=torch.float64) for name, total in self.means.totals.items()},
-            "counts": dict(self.means.counts),
-            "updates": max(self.means.counts.values(), default=0),
-            "timing": (self.steps, self.seconds),
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.size = state["metrics_bytes"]
-        if not self.path.exists() or self.path.stat().st_size < self.size:
-            raise RunFailed(f"{self.path} has lost lines since the checkpoint was written")
-        for name, total in state["totals"].items():  # checkpoints of version 0.1 have no counts or timing
-            self.means.totals[name] = float(total)
-            self.means.counts[name] = state.get("counts", {}).get(name, state["updates"])
-        self.steps, self.seconds = state.get("timing", (0, 0.0))
+        os.fsync(self.file.fileno())
+        self.size = self.path.stat().st_size
+        return {name: getattr(self, name) for name in ("size", "latest", "stats", "steps", "seconds")}
 
 
-def read_rows(path: Path, containing: str = "") -> list[dict[str, Any]]:
-    """The rows of a log whose lines contain this text. A line that a kill has torn is left out."""
-    with path.open() as file:
-        return [json.loads(line) for line in file if containing in line and line.endswith("}\n")]
+def read_rows(folder: Path) -> list[dict[str, Any]]:
+    """The rows of a run's log. A line that a kill has torn is left out."""
+    log = folder / "metrics.jsonl"
+    return [json.loads(line) for line in log.read_text().split("\n")[:-1]] if log.exists() else []
 
 
-class Tracker(AbstractContextManager):
-    """Logs to W&B under --track. The run folder is the record, so a failure only warns, and ends the tracking."""
+class Tracker:
+    """Logs to W&B. The run folder is the record, so a failure only warns, and ends the tracking."""
 
-    def __init__(self, args: Args, config: dict[str, Any]) -> None:
-        self.wandb: Any = None
-        self.run: Any = None
-        self.own_run: Any = None  # a W&B run that the caller opened is the caller's to finish
-        self.failed = False
-        if args.track:
-            with self.guarded():
-                import wandb
+    def __init__(self, stack: ExitStack, config: dict[str, Any]) -> None:
+        with self.guarded():
+            import wandb
 
-                group = f"{args.env_id}__{args.exp_name}"
-                self.wandb, callers_run = wandb, wandb.run
-                self.run = callers_run or wandb.init(
-                    entity=args.wandb_entity,
-                    project=args.wandb_project_name,
-                    group=args.wandb_group or group,
-                    name=f"{group}__{args.seed}",
+            self.wandb: Any = wandb
+            if wandb.run is None:  # a run that the caller opened is the caller's to finish
+                group = f"{config['env_id']}__{config['exp_name']}"
+                run = wandb.init(
+                    entity=config["wandb_entity"],
+                    project=config["wandb_project_name"],
+                    group=config["wandb_group"] or group,
+                    name=f"{group}__{config['seed']}",
                     id=config["run_id"],
                     resume="allow",
                     config=config,
                     allow_val_change=True,
                 )
-                self.own_run = None if callers_run else self.run
-                self.run.define_metric("*", step_metric="global_step")  # W&B's own step drops what a resume repeats
+                stack.push(lambda error, *_: self.finish(run, error))
+            wandb.define_metric("*", step_metric="global_step")  # W&B's own step drops what a resume repeats
 
-    def log(self, step: int, rows: list[dict[str, Any]], videos: Sequence[Path] = ()) -> None:
-        if self.run:
+    def log(self, step: int, rows: list[dict[str, Any]], videos: Sequence[Path]) -> None:
+        if self.wandb:
             with self.guarded():
-                films = [{"videos": self.wandb.Video(str(path), format="webm")} for path in videos if path.exists()]
-                for row in rows + films:
-                    self.run.log({"global_step": step, **row})
+                for row in rows + [{"videos": self.wandb.Video(str(path), format="webm")} for path in videos]:
+                    self.wandb.log({"global_step": step, **row})
+                if SCORE in rows[0]:  # W&B's sweeps choose by the summary, which would be the last single game
+                    self.wandb.run.summary[SCORE] = np.mean([row[SCORE] for row in rows])
 
-    def __exit__(self, error: type[BaseException] | None, *_: Any) -> None:
-        if self.own_run:
-            with self.guarded():
-                if error is Stopped:
-                    self.own_run.mark_preempting()  # W&B would call it failed
-                self.own_run.finish(1 if error else 0)
+    def finish(self, run: Any, error: type[BaseException] | None) -> None:
+        with suppress(Exception):
+            if error is Stopped:
+                run.mark_preempting()  # W&B would call it failed
+            run.finish(1 if error else 0)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if not self.failed:
-                warn(f"going on without W&B: {summary(error)}")
-            self.run, self.failed = None, True
+            warn(f"going on without W&B: {error!r}")
+            self.wandb = None
 
 
-class Board(AbstractContextManager):
+class Board:
     """Logs to TensorBoard, which shows one value for each name and step: for several games, their mean."""
 
-    def __init__(self, log: Path, step: int) -> None:
+    def __init__(self, stack: ExitStack, folder: Path, step: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
         # Readers drop the older events from purge_step on, and what still holds of them is written again.
-        first = step if any(log.parent.glob("events.out.tfevents.*")) else 0
-        self.writer = SummaryWriter(str(log.parent), purge_step=first)
-        for past_step, rows in itertools.groupby(read_rows(log), lambda row: row.pop("global_step")):
+        first = step if any(folder.glob("events.out.tfevents.*")) else 0
+        self.writer = stack.enter_context(SummaryWriter(str(folder), purge_step=first))
+        for past_step, rows in itertools.groupby(read_rows(folder), lambda row: row.pop("global_step")):
             if past_step >= first:
-                self.log(past_step, list(rows))
+                self.log(past_step, list(rows), [])
 
-    def log(self, step: int, rows: list[dict[str, Any]], videos: Sequence[Path] = ()) -> None:
-        for name in {name for row in rows for name in row}:
-            if values := [row[name] for row in rows if isinstance(row.get(name), int | float)]:
-                self.writer.add_scalar(name, np.mean(values), step)
+    def log(self, step: int, rows: list[dict[str, Any]], videos: Sequence[Path]) -> None:
+        for name in {name for row in rows for name, x in row.items() if x is not None}:
+            self.writer.add_scalar(name, np.mean([row[name] for row in rows if name in row]), step)
         self.writer.flush()
 
-    def __exit__(self, *_: Any) -> None:
-        self.writer.close()
+
+# ---- Files -----------------------------------------------------------------------------------------------------------
 
 
-# ---- Checkpoint ------------------------------------------------------------------------------------------------------
-# Files that are never half written, and an agent's state as tensors and plain values, which load without pickle.
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file so that, whatever happens, the path holds all of the old one or all of the new."""
+def write_whole(path: Path, content: bytes | dict[str, Any]) -> None:
+    """Whatever happens, the path holds all of the old file or all of the new. A dict is saved by torch."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
     try:
         with partial.open("wb") as file:
-            yield file
+            file.write(content) if isinstance(content, bytes) else torch.save(content, file)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
     except (OSError, RuntimeError) as error:
         partial.unlink(missing_ok=True)
-        cause = error if isinstance(error, OSError) else error.__context__  # torch.save hides the system's error
-        if isinstance(cause, OSError):
-            raise OSError(cause.errno, cause.strerror, str(path)) from None
-        raise
-    flush_to_disk(path.parent)
-
-
-def flush_to_disk(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def save(path: Path, state: dict[str, Any]) -> None:
-    with replacing(path) as file:
-        torch.save(state, file)
+        cause = error if isinstance(error, OSError) else error.__context__  # torch.save hides a full disk
+        raise OSError(f"cannot write {path}: {cause or error}") from error
+    partial.replace(path)
 
 
 def load(path: Path) -> Any:
@@ -1136,160 +1079,157 @@ def load(path: Path) -> Any:
                 raise zipfile.BadZipFile("wrong checksum")
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
-        raise RunFailed(f"cannot read {path} ({summary(error)[:100]})") from error
+        raise RunFailed(f"cannot read {path} ({error!r:.100})") from error
 
 
 def as_tensor(data: bytes) -> Tensor:
-    return torch.frombuffer(bytearray(data), dtype=torch.uint8)  # torch.save would make plain bytes half as big again
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)  # torch.save would make bytes half as big again
 
 
 def weights_of(network: nn.Module) -> dict[str, Tensor]:
     return {name: w.cpu().contiguous() for name, w in network.state_dict().items()}
 
 
-def torch_rng_states(device: torch.device) -> dict[str, Tensor]:
-    states = {"cpu": torch.get_rng_state()}
-    if device.type != "cpu":
-        states[device.type] = torch.get_device_module(device).get_rng_state(device)
-    return states
+# ---- State -----------------------------------------------------------------------------------------------------------
+# What an agent or a wrapper holds, as tensors and plain data that load without running code, and back again.
+
+KEPT = "__kept__"  # stands for a value that is not saved, and stays as the launch made it
 
 
-def set_torch_rng_states(device: torch.device, states: dict[str, Tensor]) -> None:
-    if "cpu" in states:
-        torch.set_rng_state(states["cpu"])
-    if device.type != "cpu" and device.type in states:
-        torch.get_device_module(device).set_rng_state(states[device.type], device)
-
-
-class AgentState:
-    """Saves and loads every attribute of an Agent, and torch's generators, so that new state need not be listed."""
-
-    def __init__(self, agent: Agent) -> None:
-        self.agent = agent
-        self.unsaved = {"args", "device", "graphs"}  # these belong to the launch
-        self.filled: dict[Tensor, Tensor] = {}  # while loading: the saved tensor that went into each of the agent's
-
-    def state_dict(self) -> dict[str, Any]:
-        held = {}
-        for name, value in vars(self.agent).items():
-            if name not in self.unsaved and not inspect.isroutine(value):
-                try:
-                    held[name] = self.packed(value)
-                except TypeError as error:
-                    warn(f"resuming will not restore Agent.{name}: {error}; give it state_dict and load_state_dict")
-                    self.unsaved.add(name)
-        # The run folder's format has the networks and Adam's moments at the top. torch.save stores a tensor only once.
-        top = {name: held[name] for name in ("q_network", "target_network")} | {"adam": held["optimizer"]["moments"]}
-        return top | {"agent": held, "torch_rng": torch_rng_states(self.agent.device)}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        top = {name: state[name] for name in ("q_network", "target_network")}  # all that version 0.1 saved
-        top["optimizer"] = {"moments": state["adam"], "groups": []}
-        for name, saved in state.get("agent", top).items():
-            setattr(self.agent, name, self.restored(getattr(self.agent, name, None), saved))
-        self.filled.clear()
-        set_torch_rng_states(self.agent.device, state.get("torch_rng", {}))
-
-    def packed(self, value: Any) -> Any:
-        if isinstance(value, torch.optim.Optimizer):
-            moments = [value.state.get(w, {}) for group in value.param_groups for w in group["params"]]
-            groups = [{key: x[key] for key in x.keys() - {"params", "capturable"}} for x in value.param_groups]
-            return self.packed({"moments": moments, "groups": groups})
-        if hasattr(value, "load_state_dict"):
-            return self.packed(value.state_dict())
-        if isinstance(value, np.random.Generator):
-            return self.packed(value.bit_generator.state)
-        if isinstance(value, np.ndarray | np.generic):
-            return {"__numpy__": torch.from_numpy(np.array(value))}
-        if isinstance(value, dict) and all(type(key) in (int, str) for key in value):
-            return {key: self.packed(x) for key, x in value.items()}
-        if type(value) in (list, deque, tuple):
-            items = [self.packed(x) for x in value]
-            return tuple(items) if type(value) is tuple else items
-        if isinstance(value, Tensor) or value is None or type(value) in (bool, int, float, str):
-            return value
-        raise TypeError(f"a {type(value).__name__} cannot be saved")
-
-    def restored(self, value: Any, saved: Any) -> Any:
-        """The inverse of packed, given the attribute's present value. Optimisers, modules, generators and tensors are
-        loaded in place, since other objects refer to them. Containers, arrays and numbers are made anew."""
-        if isinstance(value, torch.optim.Optimizer):
-            weights = [w for group in value.param_groups for w in group["params"]]
-            for w, moments in zip(weights, saved["moments"], strict=True):
-                # Fused Adam is silently wrong unless its moments are laid out like the weights.
-                for key, x in moments.items():
-                    value.state[w][key] = self.restored(torch.empty_like(w), x)
-            for group, settings in zip(value.param_groups, saved["groups"], strict=False):
-                group |= {key: self.restored(group.get(key), x) for key, x in settings.items()}
-        elif hasattr(value, "load_state_dict"):
-            value.load_state_dict(self.restored(value.state_dict(), saved))
-        elif isinstance(value, np.random.Generator):
-            value.bit_generator.state = self.restored(None, saved)
-        elif self.fits(value, saved):
-            value.detach().copy_(saved.detach())
-            self.filled[value] = saved
-        else:
-            return self.rebuilt(value, saved)
+def packed(value: Any, faults: list[str] | None = None, seen: dict[int, Any] | None = None) -> Any:
+    """`faults` gets the names of the types that it cannot be sure to restore."""
+    faults, seen = [] if faults is None else faults, {} if seen is None else seen
+    if isinstance(value, Tensor) or value is None or type(value) in (bool, int, float, str, bytes):
         return value
+    if id(value) in seen:  # an object that is held twice is saved once
+        return seen[id(value)][1]
+    seen[id(value)] = value, KEPT
+    part = functools.partial(packed, faults=faults, seen=seen)
+    state: Any = KEPT
+    if isinstance(value, torch.optim.Optimizer):
+        moments = [value.state.get(w, {}) for group in value.param_groups for w in group["params"]]
+        state = part({"moments": moments, "groups": value.param_groups})
+    elif hasattr(value, "load_state_dict"):
+        state = part(value.state_dict())
+    elif isinstance(value, np.random.Generator):
+        state = part(value.bit_generator.state)
+    elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        state = {"__numpy__": torch.from_numpy(np.array(value))}
+    elif isinstance(value, dict) and all(packed(key) == key for key in value):
+        state = {key: part(x) for key, x in value.items()}
+    elif isinstance(value, gym.Wrapper):
+        state = part(vars(value) | {"env": KEPT})
+    elif type(value) in (list, deque, tuple):
+        state = tuple(map(part, value)) if type(value) is tuple else list(map(part, value))
+    elif not (inspect.isroutine(value) or isinstance(value, type | Args | torch.device)):
+        faults.append(type(value).__name__)
+        if type(value).__base__ is object and hasattr(value, "__dict__"):  # such as a wrapper's running mean
+            state = part(vars(value))
+    seen[id(value)] = value, state
+    return state
 
-    def fits(self, value: Any, saved: Any) -> bool:
-        if not (isinstance(value, Tensor) and isinstance(saved, Tensor)):
-            return False
-        holds_another = self.filled.get(value, saved).data_ptr() != saved.data_ptr()  # as after a = b = torch.zeros(())
-        return (value.shape, value.dtype) == (saved.shape, saved.dtype) and not holds_another
 
-    def rebuilt(self, value: Any, saved: Any) -> Any:
-        if isinstance(saved, dict) and "__numpy__" in saved:
-            return saved["__numpy__"].numpy()[()]
-        if isinstance(saved, dict):
-            before = value if isinstance(value, dict) else {}
-            after = copy.copy(before)  # a Counter or a defaultdict stays one
-            after.clear()
-            after.update({key: self.restored(before.get(key), x) for key, x in saved.items()})
-            return after
-        if isinstance(saved, list | tuple):
-            present = itertools.chain(value if isinstance(value, Sequence) else [], itertools.repeat(None))
-            items = map(self.restored, present, saved)
-            return deque(items, value.maxlen) if isinstance(value, deque) else type(saved)(items)
-        return saved.to(self.agent.device) if isinstance(saved, Tensor) else saved
+def restored(value: Any, saved: Any, device: Any = "cpu", done: dict[int, Any] | None = None) -> Any:
+    """The inverse of packed. It loads into the present value where it can, since other objects may refer to that."""
+    done = {} if done is None else done
+    if isinstance(saved, str):
+        return value if saved == KEPT else saved
+    if id(saved) in done:
+        return done[id(saved)]
+    if id(value) in done:  # two attributes began as one object, and have parted
+        value = copy.deepcopy(value)
+    part = functools.partial(restored, device=device, done=done)
+    if isinstance(value, torch.optim.Optimizer):
+        weights = [w for group in value.param_groups for w in group["params"]]
+        for w, moments in zip(weights, saved["moments"], strict=True):
+            # Fused Adam is silently wrong unless its moments are laid out like the weights.
+            value.state[w] = {key: part(torch.empty_like(w), x) for key, x in moments.items()}
+        for group, settings in zip(value.param_groups, saved["groups"], strict=False):
+            of_this_launch = {key: group[key] for key in group.keys() & {"params", "capturable"}}
+            part(group, settings).update(of_this_launch)
+    elif hasattr(value, "load_state_dict"):
+        value.load_state_dict(part(value.state_dict(), saved))
+    elif isinstance(value, np.random.Generator):
+        value.bit_generator.state = part(None, saved)
+    elif isinstance(saved, Tensor):
+        fits = isinstance(value, Tensor) and (value.shape, value.dtype) == (saved.shape, saved.dtype)
+        value = value if fits else torch.empty_like(saved, device=device)
+        value.detach().copy_(saved.detach())
+    elif isinstance(saved, dict) and "__numpy__" in saved:
+        value = saved["__numpy__"].numpy().copy()[()]
+    elif isinstance(saved, dict) and not isinstance(value, dict) and hasattr(value, "__dict__"):
+        vars(value).update(part(dict(vars(value)), saved))
+    elif isinstance(saved, dict):
+        value = value if isinstance(value, dict) else {}
+        entries = {key: part(value.get(key), x) for key, x in saved.items()}
+        value.clear()
+        value.update(entries)
+    elif isinstance(saved, list | tuple):
+        value = value if isinstance(value, list | deque | tuple) else type(saved)()
+        items = list(map(part, itertools.chain(value, itertools.repeat(None)), saved))
+        if isinstance(value, tuple):
+            return type(saved)(items)
+        value.clear()
+        value.extend(items)
+    else:
+        value = saved
+    done[id(saved)] = done[id(value)] = value
+    return value
+
+
+def wrappers_of(env: gym.Env) -> dict[str, gym.Wrapper]:
+    """By depth and name. Those that gym.make adds are left out, since they carry nothing from game to game."""
+    if not isinstance(env, gym.Wrapper):
+        return {}
+    inner = wrappers_of(env.env)
+    is_stock = type(env).__module__ == gym.wrappers.TimeLimit.__module__
+    return inner if is_stock else inner | {f"{len(inner)} {type(env).__name__}": env}
+
+
+def upgraded(state: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint of version 0.1 or 0.2 in today's layout."""
+    if "log" in state:
+        return state
+    agent = {name: state[name] for name in ("q_network", "target_network")}
+    agent["optimizer"] = {"moments": state["adam"], "groups": []}
+    counts = state.get("counts", dict.fromkeys(state["totals"], state["updates"]))
+    stats = {name: n * [state["totals"][name].float() / n] for name, n in counts.items() if n}
+    latest = {} if state["target_update_norm"] is None else {"charts/target_update_norm": state["target_update_norm"]}
+    steps, seconds = state.get("timing", (0, 0.0))
+    log = {"size": state["metrics_bytes"], "latest": latest, "stats": stats, "steps": steps, "seconds": seconds}
+    return {"agent": agent, "streams": state.get("torch_rng", {}), "log": log} | state
 
 
 # ---- Run folder ------------------------------------------------------------------------------------------------------
-# config.json says which run a folder holds. Only that run may resume there, as it was or made longer.
-# The run has ended if the folder has model.pt or `diverged`. Otherwise it resumes from checkpoint.pt, or from step 0.
+# config.json says which run a folder holds. Only that run may resume there, at its old length or a new one.
+# It has ended if the folder has model.pt or `diverged`. Otherwise it resumes from checkpoint.pt, or from step 0.
 
 FORMAT = 1
 # The flags that may change when a run is resumed. None of them changes what is learned.
 FREE_FLAGS = {"exp_name", "run_dir", "checkpoint_frequency", "keep_checkpoint", "snapshot_frequency", "save_model"}
 FREE_FLAGS |= {"device", "cuda", "cuda_graphs", "torch_deterministic", "capture_video", "tensorboard"}
 FREE_FLAGS |= {"track", "wandb_project_name", "wandb_entity", "wandb_group"}
-LENGTH_FLAGS = ("total_timesteps", "exploration_fraction")  # these may change when a run is made longer
+LENGTH_FLAGS = ("total_timesteps", "exploration_fraction")  # these may change with the run's length
 
 
 def flags_as_json(args: Args) -> dict[str, Any]:
-    flags = {name: "inf" if value == math.inf else value for name, value in asdict(args).items()}
-    return json.loads(json.dumps(flags, default=lambda x: x.item() if isinstance(x, np.generic) else str(x)))
+    text = json.dumps(asdict(args), default=str)
+    return json.loads(text, parse_constant=lambda word: str(float(word)))  # strict JSON has no infinity: "inf"
 
 
-def default_flags(preset: str) -> dict[str, Any]:
-    return flags_as_json(with_preset(Args(preset=preset)))
-
-
-def make_config(args: Args) -> dict[str, Any]:
-    versions = {name: version(name) for name in ("torch", "numpy", *EMULATORS, "stable-baselines3")}
-    versions |= {"opencv": cv2.__version__, "python": sys.version.split()[0]}
-    facts = {"run_id": secrets.token_hex(6), "versions": versions, "defaults": default_flags(args.preset)}
-    return {"format": FORMAT, "algorithm": ALGORITHM, **flags_as_json(args), **facts}
-
-
-def where_it_runs(agent: Agent) -> dict[str, Any]:
-    """Not settings, but they change the rounding."""
-    return {"device": str(agent.device), "threads": torch.get_num_threads()}
-
-
-def write_config(folder: Path, config: dict[str, Any]) -> None:
-    with replacing(folder / "config.json") as file:
-        file.write(json.dumps(config, indent=2).encode())
+def make_config(args: Args, agent: Agent, env: Env) -> dict[str, Any]:
+    versions = {"opencv": cv2.__version__, "python": sys.version.split()[0]}
+    return {
+        "format": FORMAT,
+        "algorithm": ALGORITHM,
+        **flags_as_json(args),
+        "run_id": secrets.token_hex(6),
+        "device": str(agent.device),
+        "threads": torch.get_num_threads(),
+        **env.facts,
+        "versions": {name: version(name) for name in PACKAGES} | versions,
+        "defaults": flags_as_json(with_schedule(Args(preset=args.preset))),
+    }
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -1297,424 +1237,387 @@ def read_config(folder: Path) -> dict[str, Any]:
     path = folder / "config.json"
     if not path.exists():
         return {}
-    try:
-        config = json.loads(path.read_bytes())
-        if config["format"] == FORMAT:
+    with suppress(ValueError, KeyError, TypeError):
+        if (config := json.loads(path.read_bytes()))["format"] == FORMAT:
             return config
-    except (ValueError, KeyError, TypeError) as error:
-        raise BadInput(f"{path} is not a run's config ({summary(error)}); restore it or use another folder") from error
-    raise BadInput(f"{path} has format {config['format']}, and this script reads format {FORMAT}; use a newer release")
+    raise BadInput(f"{path} is not a run's config of format {FORMAT}; restore it, or use the release that wrote it")
 
 
 def model_config(model: Path) -> dict[str, Any]:
     """The config of the run that these weights belong to. For snapshots/ and earlier/, it ends at their step."""
-    place = re.fullmatch(r"(.*)/(?:snapshots/(\d+)\.pt|earlier/(\d+)/model\.pt)", model.absolute().as_posix())
-    if (config := read_config(model.parent)) or not place:
-        return config
-    return read_config(Path(place[1])) | {"total_timesteps": int(place[2] or place[3])}
+    folder, config = model.parent, read_config(model.parent)
+    place = re.fullmatch(r"(.*)/(?:snapshots|earlier)/(\d+)(?:/model)?\.pt", model.absolute().as_posix())
+    if place and not config:
+        folder = Path(place[1])
+        config = read_config(folder) | {"total_timesteps": int(place[2])}
+    trainer = config.get("algorithm", ALGORITHM)
+    if trainer != ALGORITHM and not {trainer, ALGORITHM} <= SIBLINGS:
+        raise BadInput(f"{model} was trained by {trainer}.py, in its own environment; play it with {folder}/script.py")
+    return config
 
 
 def stored_config(args: Args) -> dict[str, Any]:
-    """The config of the run in args.run_dir, if there is one. Refuses a folder that holds anything but this run."""
-    if (folder := args.run_dir) is None or args.eval_model:
-        return {}
-    if any(path.is_file() for path in (folder, *folder.parents)):
-        raise BadInput(f"--run-dir must be a folder, and {folder} is or lies in a file")
+    """The config of the run that these flags play or resume, if there is one."""
+    if args.eval_model:
+        return model_config(args.eval_model)
+    return read_config(args.run_dir) if args.run_dir else {}
+
+
+def check_folder(folder: Path, args: Args) -> None:
+    """Refuse a folder that holds anything but this run."""
     if not (stored := read_config(folder)):
-        if any((folder / name).exists() for name in ("metrics.jsonl", "checkpoint.pt", "model.pt", "script.py")):
-            raise BadInput(f"--run-dir {folder} has a run's files but no config.json; name another folder")
-        return {}
-    if stored.get("algorithm") != ALGORITHM:
-        raise BadInput(f"--run-dir {folder} holds a run of {stored.get('algorithm')}.py, not {ALGORITHM}.py")
-
-    old = default_flags(stored.get("preset", args.preset)) | stored  # a flag that is newer than the run has its default
-    new = flags_as_json(with_preset(args))
-    longer = args.total_timesteps > float(old["total_timesteps"])
-    may_change = FREE_FLAGS.union(LENGTH_FLAGS) if longer else FREE_FLAGS
+        run_files = [folder / name for name in ("metrics.jsonl", "checkpoint.pt", "model.pt", "script.py")]
+        if in_the_way := [path for path in (*folder.parents, folder, *run_files) if path.is_file()]:
+            raise BadInput(f"--run-dir {folder} has no config.json, and {in_the_way[0]} is in the way")
+        return
+    if stored["algorithm"] != ALGORITHM:
+        raise BadInput(f"--run-dir {folder} holds a run of {stored['algorithm']}.py, not {ALGORITHM}.py")
+    old = flags_as_json(Args(preset=stored["preset"])) | stored  # a flag that is newer than the run has its default
+    new = flags_as_json(args)
+    resized = new["total_timesteps"] != old["total_timesteps"]
+    may_change = FREE_FLAGS.union(LENGTH_FLAGS) if resized else FREE_FLAGS
     if changed := [name for name in new if name not in may_change and old[name] != new[name]]:
-        other = (f"{flag(name)} {old[name]} (not {new[name]})" for name in changed)
-        raise BadInput(f"--run-dir {folder} holds a run with {', '.join(other)}; use its settings or another folder")
-    if longer:
-        check_longer(folder, replace(args, **{name: old[name] for name in LENGTH_FLAGS}), args)
-    return stored
+        other = ", ".join(f"{flag(name)} {old[name]} (not {new[name]})" for name in changed)
+        raise BadInput(f"--run-dir {folder} holds a run with {other}; use its settings or another folder")
+    if resized and (reason := why_not_resizable(folder, replace(args, **{x: old[x] for x in LENGTH_FLAGS}), args)):
+        raise BadInput(f"the run in {folder} must keep --total-timesteps {old['total_timesteps']}: {reason}")
 
 
-def check_longer(folder: Path, short: Args, args: Args) -> None:
-    """A run is made longer only if it will end as one that was that long from the start."""
-    refusal = f"the run in {folder} has --total-timesteps {short.total_timesteps}, and cannot be made longer"
-    if not (folder / "checkpoint.pt").exists():
-        if (folder / "model.pt").exists():
-            raise BadInput(f"{refusal}: it finished without --keep-checkpoint; use another folder")
-    elif schedule_change(short, args, short.total_timesteps):  # only now is it worth reading how far the run has got
-        reason = schedule_change(short, args, load(folder / "checkpoint.pt")["step"])
-        if reason:
-            raise BadInput(f"{refusal}: {reason}")
+def why_not_resizable(folder: Path, old: Args, new: Args) -> str:
+    """A run gets a new length only if it will end as one that had that length from the start."""
+    if not (folder / "checkpoint.pt").exists() or (folder / "diverged").exists():
+        return "it finished without --keep-checkpoint" if (folder / "model.pt").exists() else ""
+    if new.total_timesteps > old.total_timesteps and not schedule_change(old, new, old.total_timesteps):
+        return ""  # however far it has got, and a checkpoint is slow to read
+    step = load(folder / "checkpoint.pt")["step"]
+    return f"it has reached step {step}" if step > new.total_timesteps else schedule_change(old, new, step)
 
 
-def schedule_change(short: Args, args: Args, step: int) -> str:
-    """How the steps up to this one would have differed in the longer run, or "".
-    If you add a schedule that depends on total_timesteps, check it here."""
-    # >>> schedules
-    # <<< schedules
-    steps = np.geomspace(1, max(step, 1)).round()
-    if not all(math.isclose(epsilon_at(short, t), epsilon_at(args, t), abs_tol=1e-12, rel_tol=0) for t in steps):
-        fraction = (short.exploration_fraction or 0) * (short.total_timesteps / args.total_timesteps)
-        return f"epsilon would have fallen at another pace; --exploration-fraction {fraction:.15g} keeps it"
-    return ""
+def lock(stack: ExitStack, folder: Path, args: Args) -> None:
+    try:
+        stack.enter_context(filelock.FileLock(folder / ".lock", timeout=1))
+    except filelock.Timeout:
+        raise BadInput(f"--run-dir {folder} is in use by another process; stop that one first") from None
+    check_folder(folder, args)  # again, since another process may have been quicker
+    if has_finished(folder, args):
+        raise BadInput(f"another process has just finished the run in {folder}")
 
 
-def final_rows(folder: Path, config: dict[str, Any]) -> list[dict[str, Any]]:
-    """The rows that the run of this config logs last: its final scores, or with no evaluation its last means."""
-    log, name = folder / "metrics.jsonl", SCORE if config["eval_episodes"] else "charts/SPS"
-    rows = read_rows(log, f'"{name}"') if log.exists() else []
-    return [row for row in rows if row["global_step"] == config["total_timesteps"]]
-
-
-def make_longer(folder: Path, stored: dict[str, Any], config: dict[str, Any]) -> None:
-    """Move a finished run's results to earlier/, then change its length. After a kill, the same command redoes it."""
-    if (folder / "model.pt").exists():
+def record_launch(folder: Path, config: dict[str, Any], step: int) -> None:
+    """Write config.json and a copy of the code. If a finished run goes on, its results move to earlier/."""
+    stored = read_config(folder) or config
+    if (folder / "model.pt").exists():  # it moves last, so that after a kill the same command goes on from here
         earlier = folder / "earlier" / str(stored["total_timesteps"])
-        with replacing(earlier / "scores.jsonl") as file:
-            file.writelines(json.dumps(row).encode() + b"\n" for row in final_rows(folder, stored) if SCORE in row)
-        for path in [*folder.glob("videos/final-*.webm"), folder / "model.pt"]:
+        write_whole(earlier / "scores.jsonl", "".join(json.dumps(x) + "\n" for x in final_rows(folder, SCORE)).encode())
+        for path in [*folder.glob("videos/final-*.webm"), *folder.glob("wrappers.pt"), folder / "model.pt"]:
             path.replace(earlier / path.name)
-        flush_to_disk(earlier)
-    write_config(folder, stored | {name: config[name] for name in LENGTH_FLAGS})
+    write_whole(folder / "config.json", json.dumps(stored | {x: config[x] for x in LENGTH_FLAGS}, indent=2).encode())
+    for name in stored.keys() & {"device", "threads", "environment"}:
+        if stored[name] != config[name]:
+            warn(f"the run started with {name} {stored[name]}, and goes on with {config[name]}")
+    if is_new_code(folder):
+        write_whole(folder / (f"script-{step}.py" if step else "script.py"), SCRIPT.read_bytes())
+
+
+def is_new_code(folder: Path) -> bool:
+    """script.py is the run's code from step 0, and script-STEP.py took over at that step."""
+    copies = sorted(folder.glob("script[.-]*py"), key=lambda path: (len(path.name), path))
+    is_new = SCRIPT.is_file() and not (copies and copies[-1].read_bytes() == SCRIPT.read_bytes())
+    if is_new and copies:
+        warn(f"this code differs from the run's, {copies[-1]}")
+    return is_new
+
+
+def final_rows(folder: Path, name: str) -> list[dict[str, Any]]:
+    """The rows of the run's last step that have this metric."""
+    last = read_config(folder)["total_timesteps"]
+    return [row for row in read_rows(folder) if row["global_step"] == last and name in row]
+
+
+def final_score(folder: Path | str) -> float:
+    """The mean over the games of a run's final evaluation, or NaN if it has had none."""
+    return float(np.mean([row[SCORE] for row in final_rows(Path(folder), SCORE)] or math.nan))
+
+
+def has_finished(folder: Path, args: Args) -> bool:
+    """Whether the folder's run is complete. Raises if it can be neither used nor resumed."""
+    if not (stored := read_config(folder)):
+        return False
+    if (folder / "diverged").exists():
+        raise RunFailed(f"the run in {folder} diverged at step {(folder / 'diverged').read_text().strip()}")
+    if (folder / "model.pt").exists():
+        return stored["total_timesteps"] == args.total_timesteps
+    if not (folder / "checkpoint.pt").exists() and final_rows(folder, SCORE if args.eval_episodes else "charts/SPS"):
+        raise BadInput(f"the run in {folder} reached its end, but has no model.pt; restore it or use another folder")
+    return False
+
+
+def conclude(folder: Path) -> Path:
+    is_new_code(folder)
+    score = final_score(folder)
+    say(f"finished: {folder}" + ("" if math.isnan(score) else f", final score {score:.2f}"))
+    return folder
 
 
 # ---- Run -------------------------------------------------------------------------------------------------------------
-# The calls that train() makes. They decide when the sections above do their jobs.
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 
 
 class Run:
-    """One launch of a run, from its folder as it was found to a checkpoint or to model.pt."""
+    """One launch of a run, up to a checkpoint or to model.pt. It decides when the sections above do their jobs."""
 
-    def __init__(self, args: Args) -> None:
+    def __init__(
+        self, args: Args, agent: Agent, greedy: OnDevice, env: Env, replay: Replay, rng: np.random.Generator
+    ) -> None:
+        self.args, self.agent, self.greedy, self.env, self.replay, self.rng = args, agent, greedy, env, replay, rng
+        self.run_id = stored_config(args).get("run_id", secrets.token_hex(6))
+        name = f"{re.sub('[/:]', '-', args.env_id)}__{args.exp_name}__{args.seed}__{self.run_id}"
+        self.folder = args.run_dir or Path("runs") / name
+        self.checkpoint, self.log = self.folder / "checkpoint.pt", Log(self.folder)
+        self.step = self.signum = 0
         if args.eval_model:
             raise BadInput("--eval-model does not train: call play(args)")
-        self.args, self.config = args, make_config(args)
-        name = f"{re.sub('[/:]', '-', args.env_id)}__{args.exp_name}__{args.seed}__{self.config['run_id']}"
-        self.folder = args.run_dir or Path("runs") / name
-        self.config["run_dir"] = str(self.folder)
-        self.metrics, self.checkpoint = self.folder / "metrics.jsonl", self.folder / "checkpoint.pt"
-        self.logger = Log(self.metrics)
-        self.step = self.signum = 0
-        self.target_update_norm: Tensor | None = None
-        self.parts: dict[str, Any] = {}  # a checkpoint holds the state_dict of each, under its name
-        # These come with resumed().
-        self.agent: Agent
-        self.agent_state: AgentState
-        self.greedy: OnDevice
-        self.env: Env
-        self.replay: Replay
-        self.rng: np.random.Generator
-
-    def has_finished(self) -> bool:
-        """Whether the folder's run is complete, in which case this prints its score. Raises if it cannot resume."""
-        if not (stored := stored_config(self.args)):
-            return False
-        self.config["run_id"] = stored.get("run_id", self.config["run_id"])
-        if (self.folder / "diverged").exists():
-            step = (self.folder / "diverged").read_text().strip()
-            raise RunFailed(f"the run in {self.folder} diverged at step {step}")
-        if not (self.folder / "model.pt").exists():
-            if not self.checkpoint.exists() and final_rows(self.folder, stored):
-                advice = "restore it, use another folder, or delete metrics.jsonl to start over"
-                raise BadInput(f"the run in {self.folder} reached its end, but has no model.pt; {advice}")
-            return False
-        if finished := stored["total_timesteps"] == self.args.total_timesteps:
-            self.conclude()
-        return finished
+        for name, value in vars(agent).items():  # now, and not hours in
+            packed(value, faults := list[str]())
+            if faults:
+                raise BadInput(f"Agent.{name} has a {faults[0]}, which needs state_dict and load_state_dict")
 
     @contextmanager
-    def resumed(
-        self, agent: Agent, greedy: OnDevice, env: Env, replay: Replay, rng: np.random.Generator
-    ) -> Iterator[None]:
-        """Lock the folder, bring these objects to where its run stopped, open the log, and catch signals."""
-        self.agent, self.greedy, self.env, self.replay, self.rng = agent, greedy, env, replay, rng
-        self.agent_state = AgentState(agent)
-        self.parts |= {"replay": replay, "env": env}
-        self.config |= where_it_runs(agent)
-        with safe_output(), ExitStack() as stack:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(filelock.FileLock(self.folder / ".lock", timeout=1))
-            except filelock.Timeout:
-                raise BadInput(f"--run-dir {self.folder} is in use by another process; stop that one first") from None
-            if self.has_finished():
-                raise BadInput(f"--run-dir {self.folder} was in use by another process, which has finished the run")
-            announce(self.args, agent)
-            say(f"run folder: {self.folder}")
-            self.agent_state.state_dict()  # warns now, and not hours in, of what cannot be saved
-            self.resume()
-            stack.enter_context(self.logger.opened(self.args, self.config, self.step))
-            if threading.current_thread() is threading.main_thread():  # wandb.agent, for one, trains in a thread
-                for signum in STOP_SIGNALS:  # only noted here, and acted on between steps
-                    if signal.getsignal(signum) != signal.SIG_IGN:  # as under nohup
-                        previous = signal.signal(signum, lambda signum, _: setattr(self, "signum", signum))
-                        stack.callback(signal.signal, signum, previous)
-            yield
-
-    def resume(self) -> None:
-        if self.checkpoint.exists():
-            try:
+    def opened(self) -> Iterator["Run"]:
+        """Go to where the run stopped, let the caller take the steps that are left, and finish it."""
+        with closing(self.env), ExitStack() as stack:
+            lock(stack, self.folder, self.args)
+            choose_threads(stack, self.args, self.agent)
+            config = make_config(self.args, self.agent, self.env) | {"run_id": self.run_id, "run_dir": str(self.folder)}
+            announce(config)
+            if self.checkpoint.exists():
                 self.load_checkpoint()
-            except (torch.OutOfMemoryError, torch.AcceleratorError):
-                raise  # the checkpoint is not to blame
-            except (RuntimeError, KeyError, ValueError, TypeError) as error:
-                reason = error if isinstance(error, RunFailed) else f"{self.checkpoint} does not fit ({summary(error)})"
-                raise RunFailed(f"{reason}; restore it, or delete the checkpoint to start over") from error
-            say(f"resuming from step {self.step}")
-        elif self.metrics.exists():
-            say("starting again from step 0: the run had not reached a checkpoint")
+            say(f"run folder: {self.folder}, from step {self.step}")
+            record_launch(self.folder, config, self.step)
+            self.log.open(stack, config, self.step)
+            self.catch_signals(stack)
+            self.mark_whole_step()
+            try:
+                self.evaluate_if_due()  # a step's checkpoint comes before its evaluation
+                yield self
+            except (Stopped, Exception):
+                if self.step and self.replay.pos == self.replay_pos:  # nothing is stored or learned since that step
+                    self.save_checkpoint()
+                    self.stop_if_signalled()  # the error may be that Ctrl-C has killed a simulator too
+                    say(f"failed after step {self.step}, which {self.checkpoint} holds", sys.stderr)
+                raise
+            self.finish()
 
-        if not (stored := read_config(self.folder)):
-            write_config(self.folder, self.config)
-        elif stored["total_timesteps"] != self.config["total_timesteps"]:
-            make_longer(self.folder, stored, self.config)
-        before, now = ([x.get(name) for name in ("device", "threads")] for x in (stored, self.config))
-        if "threads" in stored and before != now:
-            warn("the run started on {} with {} threads; on {} with {} it will round differently".format(*before, *now))
-        if SCRIPT.is_file():
-            code, copied = SCRIPT.read_bytes(), self.folder / "script.py"
-            if not copied.exists():
-                with replacing(copied) as file:
-                    file.write(code)
-            elif copied.read_bytes() != code:
-                warn(f"this code differs from {copied}, which started the run")
-
-    def save_checkpoint(self) -> None:
-        self.check_finite()
-        state = {name: part.state_dict() for name, part in self.parts.items()}
-        state |= self.agent_state.state_dict() | self.logger.state_dict()
-        state |= {"step": self.step, "rng": self.rng.bit_generator.state, "target_update_norm": self.target_update_norm}
-        save(self.checkpoint, state)
-
-    def load_checkpoint(self) -> int:
-        """Returns the length that metrics.jsonl had."""
-        state = load(self.checkpoint)
-        self.logger.load_state_dict(state)
-        self.agent_state.load_state_dict(state)
-        for name, part in self.parts.items():
-            part.load_state_dict(state[name])
-        self.step, self.target_update_norm = state["step"], state["target_update_norm"]
-        self.rng.bit_generator.state = state["rng"]
-        return self.logger.size
-
-    def remaining_steps(self) -> Iterator[int]:
-        self.evaluate_if_due()  # a step's checkpoint comes before its evaluation, so that one is still to be played
-        while self.step < self.args.total_timesteps:
-            self.step += 1
-            yield self.step
-
-    def record_update(self, stats: dict[str, Tensor]) -> None:
-        self.logger.means.add(stats)
-
-    def log(self) -> None:
-        self.logger.count_step()
-        if games := self.env.finished:
-            self.write([{"charts/episodic_return": score, "charts/episodic_length": steps} for score, steps in games])
-            self.logger.show_returns([score for score, _ in games])
-            games.clear()
-        if self.step % 1000 == 0:
-            self.log_means()
-
-    def log_means(self) -> None:
-        if self.logger.steps:
-            self.check_finite()
-            row = {"charts/epsilon": epsilon_at(self.args, self.step)}
-            if self.target_update_norm is not None:
-                row["charts/target_update_norm"] = float(self.target_update_norm)
-            self.logger.write_means(self.step, row)
-
-    def write(self, rows: list[dict[str, Any]], videos: Sequence[Path] = ()) -> None:
-        self.logger.write(self.step, rows, videos)
-
-    def check_finite(self) -> None:
-        """End a run whose loss or weights are no longer finite. No other stat decides that."""
-        weights = torch.stack([w.detach().sum() for w in self.agent.weights]).sum()
-        if not math.isfinite(float(weights) + self.logger.means.read().get("td_loss", 0)):
-            flush_to_disk(self.metrics)
-            with replacing(self.folder / "diverged") as file:
-                file.write(f"{self.step}\n".encode())
-            self.checkpoint.unlink(missing_ok=True)
-            raise RunFailed(f"the run in {self.folder} diverged: its loss was NaN or infinite by step {self.step}")
-
-    def is_due(self, frequency: int) -> bool:
-        return bool(frequency) and self.step % frequency == 0
-
-    def checkpoint_if_due(self) -> None:
-        args, agent = self.args, self.agent
-        if self.is_due(args.snapshot_frequency):
-            networks = {"q_network": weights_of(agent.q_network), "target_network": weights_of(agent.target_network)}
-            save(self.folder / "snapshots" / f"{self.step}.pt", networks | {"step": self.step})
-        self.stop_if_signalled()
-        if self.is_due(args.checkpoint_frequency) or (args.keep_checkpoint and self.step == args.total_timesteps):
-            self.save_checkpoint()
+    def catch_signals(self, stack: ExitStack) -> None:
+        """They are only noted here, and acted on between steps."""
+        if threading.current_thread() is threading.main_thread():  # wandb.agent, for one, trains in a thread
+            for signum in STOP_SIGNALS:
+                if signal.getsignal(signum) != signal.SIG_IGN:  # as under nohup
+                    previous = signal.signal(signum, lambda signum, _: setattr(self, "signum", signum))
+                    stack.callback(signal.signal, signum, previous)
 
     def stop_if_signalled(self) -> None:
         if self.signum:
-            self.save_checkpoint()
             raise Stopped(self.signum, self.folder)
 
+    def mark_whole_step(self) -> None:
+        """Acting changes these. If the environment then fails, the checkpoint has them as they are now."""
+        self.env_state, self.rng_state = self.env.state_dict(), self.rng.bit_generator.state
+        self.replay_pos = self.replay.pos
+
+    def snapshot(self) -> dict[str, Any]:
+        networks = {name: weights_of(getattr(self.agent, name)) for name in ("q_network", "target_network")}
+        return networks | {"step": self.step, "statistics": self.env.statistics()}
+
+    def save_checkpoint(self) -> None:
+        self.check_finite()
+        state = {
+            **self.snapshot(),
+            "agent": packed(vars(self.agent) | {"graphs": KEPT}, faults := list[str]()),
+            "replay": self.replay.state_dict(),
+            "env": self.env_state,
+            "rng": self.rng_state,
+            "streams": packed(global_streams(self.agent.device)),
+            "log": self.log.state_dict(),
+        }
+        write_whole(self.checkpoint, state)
+        if faults:
+            warn(f"the agent now has a {faults[0]}, which resuming may not restore")
+
+    def load_checkpoint(self) -> None:
+        state, device = upgraded(load(self.checkpoint)), self.agent.device
+        self.step, self.rng.bit_generator.state = state["step"], state["rng"]
+        restored(self.agent, state["agent"], device)
+        restored(self.log, state["log"], device)
+        if not self.log.path.exists() or self.log.path.stat().st_size < self.log.size:
+            raise RunFailed(f"{self.log.path} has lost lines; restore it, or delete the checkpoint to start over")
+        self.replay.load_state_dict(state["replay"])
+        self.env.load_state_dict(state["env"])
+        set_global_streams(device, restored(None, state["streams"]))
+
+    def end_step(self) -> None:
+        self.step += 1
+        self.log.add_step(self.step, self.env.finished)
+        if self.is_due(1000):
+            self.log_means()
+        if self.is_due(self.args.snapshot_frequency):
+            write_whole(self.folder / "snapshots" / f"{self.step}.pt", self.snapshot())
+        self.mark_whole_step()
+        self.stop_if_signalled()
+        if self.is_due(self.args.checkpoint_frequency) or self.step == self.args.total_timesteps:
+            self.save_checkpoint()  # first, so that nothing that befalls the evaluation loses any training
+        self.evaluate_if_due()
+
+    def is_due(self, frequency: int) -> bool:
+        return frequency > 0 and self.step % frequency == 0
+
+    def log_means(self) -> None:
+        if self.log.steps:
+            self.check_finite()
+            self.log.write_means(self.step, epsilon_at(self.args, self.step))
+
+    def check_finite(self) -> None:
+        """End a run whose loss or weights are no longer finite. Its last good checkpoint stays."""
+        watched = [w.detach().sum() for w in self.agent.weights] + self.log.stats.get("td_loss", [])
+        if not torch.stack(watched).isfinite().all():
+            write_whole(self.folder / "diverged", f"{self.step}\n".encode())
+            raise RunFailed(f"the run in {self.folder} diverged: its loss was NaN or infinite by step {self.step}")
+
     def evaluate_if_due(self) -> None:
-        args, last = self.args, self.step == self.args.total_timesteps
-        due = self.step > args.learning_starts and self.is_due(args.eval_frequency)
-        if not args.eval_episodes or not (due or last):
+        args, is_last = self.args, self.step == self.args.total_timesteps
+        if not (is_last or (self.is_due(args.eval_frequency) and self.step > args.learning_starts)):
             return
         self.check_finite()
-        rng_states = torch_rng_states(self.agent.device)  # evaluating must leave training's random streams as they were
-
-        def each_step() -> None:
-            if self.signum:
-                set_torch_rng_states(self.agent.device, rng_states)
-                self.stop_if_signalled()
-
-        videos = video_paths(args, self.folder, "final") if last else []
-        scores = evaluate(args, self.greedy, self.step, videos, each_step)
-        set_torch_rng_states(self.agent.device, rng_states)
-        if last:  # the means of the steps left over come after the checkpoint, so that a longer run drops them
-            self.log_means()
-        self.write([{SCORE: score} for score in scores], videos)
-        say(f"step {self.step}: evaluation scored {np.mean(scores):.2f}")
-        self.logger.restart_clock()  # charts/SPS leaves evaluation out
+        rows, videos = [], video_paths(args, self.folder, "final") if is_last else []
+        if is_last:
+            self.env.close()  # a simulator may allow only one instance
+        if args.eval_episodes:
+            with ExitStack() as stack:  # training's random streams must go on as they were
+                stack.callback(set_global_streams, self.agent.device, global_streams(self.agent.device))
+                env = Env(args, random_stream(args, "evaluation", self.step), self.env.statistics())
+                rows = evaluate(args, self.agent, self.greedy, env, videos, self.stop_if_signalled)
+        if is_last:
+            self.log_means()  # of the steps left over: after any checkpoint, so that a longer run drops them
+        if rows:
+            self.log.write(self.step, rows, videos)
+            say(f"step {self.step}: evaluation scored {np.mean([row[SCORE] for row in rows]):.2f}")
+        self.log.clock = time.perf_counter()  # charts/SPS leaves evaluation out
 
     def finish(self) -> None:
-        self.log_means()
-        flush_to_disk(self.metrics)
-        save(self.folder / "model.pt", weights_of(self.agent.q_network))
-        (self.folder / "checkpoint.pt.partial").unlink(missing_ok=True)
+        os.fsync(self.log.file.fileno())
+        if statistics := self.env.statistics():
+            write_whole(self.folder / "wrappers.pt", statistics)
+        write_whole(self.folder / "model.pt", weights_of(self.agent.q_network))
         if not self.args.keep_checkpoint:
-            self.checkpoint.unlink(missing_ok=True)
-        self.logger.bar.close()
-        self.conclude()
-
-    def conclude(self) -> None:
-        scores = [row[SCORE] for row in final_rows(self.folder, self.config) if SCORE in row]
-        say(f"finished: {self.folder}" + (f", final score {np.mean(scores):.2f}" if scores else ""))
+            self.checkpoint.unlink()
 
 
-# ---- Command line ----------------------------------------------------------------------------------------------------
-# From what the user typed to checked Args, and from an error to one line.
+# ---- Flags -----------------------------------------------------------------------------------------------------------
+
+SCHEDULE = ("exploration_steps", "exploration_fraction")  # the preset's values count only if neither is given
+LIMITS = {"n_step": 1000, "gradient_steps": 1000, "eval_episodes": 100_000}  # a stored run keeps whatever it has
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def typed(name: str, value: Any) -> Any:
-    """A flag's value, with a whole number or a truth value in any spelling (1e7, TRUE) made one."""
-    kind = Args.__dataclass_fields__[name].type
-    if value is None or (value == "None" and type(None) in get_args(kind)):
-        return None
-    if kind in (bool, bool | None) and isinstance(value, str):
-        if value.lower() not in ("true", "false"):
-            raise BadInput(f"{flag(name)} must be true or false, not {value!r}")
-        return value.lower() == "true"
-    if kind in (int, int | None) and not isinstance(value, int) and value != math.inf:
-        with suppress(ValueError, TypeError, ArithmeticError):
-            if float(value).is_integer():
-                return int(Decimal(str(value)))  # a float would round a long seed
-        raise BadInput(f"{flag(name)} must be a whole number, not {value!r}")
-    return value
-
-
-def defaults_for(flags: dict[str, Any]) -> dict[str, Any]:
-    """The preset's values, and under --eval-model those that repeat the model's evaluation."""
-    if unknown := flags.keys() - {field.name for field in fields(Args)}:
-        raise TypeError(f"Args has no {', '.join(sorted(unknown))}")
-    stored = model_config(Path(flags["eval_model"])) if flags.get("eval_model") else {}
-    preset = flags.get("preset", stored.get("preset"))
-    if preset is None:
-        preset = default_preset(flags.get("env_id", Args.env_id))
+def preset_flags(preset: str) -> dict[str, Any]:
     if preset not in get_args(Preset):
         raise BadInput(f"--preset must be {' or '.join(get_args(Preset))}, not {preset!r}")
-    names = ["env_id", "seed", "total_timesteps", *(name for name in PROTOCOL if name not in PRESETS)]
-    if preset == stored.get("preset"):
-        names += [*PROTOCOL, "max_episode_steps", "eval_epsilon"]
-        names += ["eval_episodes"] if stored.get("eval_episodes") else []
-    defaults = {name: values[preset] for name, values in PRESETS.items() if not hasattr(Args, name)}
-    return defaults | {"preset": preset} | {name: stored[name] for name in names if name in stored}
+    return {name: values[get_args(Preset).index(preset)] for name, values in PRESETS.items()}
 
 
-def with_preset(args: Args) -> Args:
-    """A copy of args in which the flags whose default is None, if left so, have the preset's values."""
-    left = {name: values[args.preset] for name, values in PRESETS.items() if getattr(args, name) is None}
-    if args.exploration_steps is not None or args.exploration_fraction is not None:  # either is the whole schedule
-        left = {name: value for name, value in left.items() if not name.startswith("exploration_")}
-    return replace(args, **{name: value for name, value in left.items() if hasattr(Args, name)})
+def defaults_for(flags: dict[str, Any], usual_preset: str = Args.preset) -> dict[str, Any]:
+    """A flag that is not given has its value in --eval-model's run, or else in the preset, or else its default."""
+    names = {x.name for x in fields(Args)}
+    if unknown := flags.keys() - names:
+        raise TypeError(f"Args has no {', '.join(sorted(unknown))}")
+    stored = model_config(Path(flags["eval_model"])) if flags.get("eval_model") else {}
+    preset = flags.get("preset", stored.get("preset", usual_preset))
+    names -= FREE_FLAGS if preset == stored.get("preset") else FREE_FLAGS | PRESETS.keys()
+    names -= set() if stored.get("eval_episodes") else {"eval_episodes"}
+    defaults = {x.name: x.default_factory() for x in fields(Args) if callable(x.default_factory)}
+    defaults |= {name: x for name, x in preset_flags(preset).items() if name not in SCHEDULE} | {"preset": preset}
+    return defaults | {name: math.inf if x == "inf" else x for name, x in stored.items() if name in names}
+
+
+def with_schedule(args: Args) -> Args:
+    given = [name for name in SCHEDULE if getattr(args, name) is not None]
+    if len(given) == 2:
+        raise BadInput("--exploration-steps and --exploration-fraction both set the ε schedule; give only one")
+    return args if given else replace(args, **{name: preset_flags(args.preset)[name] for name in SCHEDULE})
 
 
 def checked(args: Args) -> Args:
     """A copy of args with every value settled. Raises BadInput for what no machine could run."""
-    args = with_preset(args)
-
-    def need(names: str, holds: Callable[[Any], bool], wanted: str) -> None:
-        for name in names.split():
-            if (value := getattr(args, name, None)) is not None and not holds(value):  # no range holds NaN
-                raise BadInput(f"{flag(name)} must be {wanted}, not {value!r}")
-
-    need("gamma start_e end_e eval_epsilon sticky_actions exploration_fraction", lambda x: 0 <= x <= 1, "from 0 to 1")
-    need("tau", lambda x: 0 < x <= 1, "above 0 and at most 1")
-    need("learning_rate adam_eps", lambda x: 0 < x < math.inf, "above 0 and finite")
-    need("total_timesteps batch_size max_episode_steps n_step", lambda x: x >= 1, "at least 1")
-    need("train_frequency target_network_frequency", lambda x: x >= 1, "at least 1")
-    need("seed learning_starts exploration_steps", lambda x: x >= 0, "at least 0")
-    need("eval_frequency eval_episodes checkpoint_frequency snapshot_frequency", lambda x: x >= 0, "at least 0")
-    need("noop_max", lambda x: 0 <= x <= 1000, "from 0 to 1000")
-    need("num_envs", lambda x: x == 1, "1")
-    need("loss", lambda x: x in ("mse", "huber"), "mse or huber")
-    need("exp_name", lambda x: 0 < len(x.encode()) <= 150 and "/" not in x, "a short name without a slash")
+    try:
+        args = TypeAdapter(Args).validate_python(vars(args))  # checks each field's range, and calls any __post_init__
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if not fault["loc"]:
+            raise BadInput(fault["ctx"]["error"]) from None
+        wanted = re.sub(r"^\w+ should", "must", fault["msg"])
+        raise BadInput(f"{flag(str(fault['loc'][0]))} {wanted}, not {fault['input']!r}") from None
+    args.env_id = find_game(args.env_id)
+    args, stored = with_schedule(args), stored_config(args)
+    for name, most in LIMITS.items():
+        if getattr(args, name) > max(most, stored.get(name, 0)):
+            raise BadInput(f"{flag(name)} must be at most {most}, not {getattr(args, name)}")
     first_update = (args.learning_starts // args.train_frequency + 1) * args.train_frequency
-    if (args.max_episode_steps or math.inf) > first_update:  # or no return might be complete by then
-        need("n_step", lambda x: x <= first_update, f"at most {first_update}, the steps before the first update")
-    need("buffer_size", lambda x: x >= args.n_step + 5, f"at least {args.n_step + 5}, to hold one whole return")
-    # >>> checks
-    need("c", lambda x: x >= args.learning_rate, f"at least --learning-rate ({args.learning_rate:g}), so that α/c ≤ 1")
-    # <<< checks
-    if args.exploration_steps is not None and args.exploration_fraction is not None:
-        raise BadInput("--exploration-steps and --exploration-fraction both set the ε schedule; give only one")
-    if args.tensorboard and not importlib.util.find_spec("tensorboard"):
-        raise BadInput("--tensorboard needs its package: pip install tensorboard")
-    run_dir, eval_model = (Path(path) if path else None for path in (args.run_dir, args.eval_model))
-    args = replace(args, env_id=find_game(args.env_id), run_dir=run_dir, eval_model=eval_model)
-    stored_config(args)
+    if min(args.n_step, args.max_episode_steps or math.inf) > first_update:  # no return might be complete by then
+        raise BadInput(f"--n-step must be at most {first_update}, the steps before the first update")
+    if args.buffer_size < args.n_step + 5:
+        raise BadInput(f"--buffer-size must be at least {args.n_step + 5}, to hold one whole return")
+    if args.eval_model and stored.get("env_id", args.env_id) != args.env_id:
+        raise BadInput(f"--env-id must be {stored['env_id']}, which {args.eval_model} was trained on, or left out")
+    if args.run_dir and not args.eval_model:
+        check_folder(args.run_dir, args)
     return args
 
 
+# ---- Command line ----------------------------------------------------------------------------------------------------
+
+
+def spelling(info: tyro.constructors.PrimitiveTypeInfo) -> Any:
+    """Teaches tyro --total-timesteps 1e7, and --track with or without True or False, as W&B's sweeps write it."""
+    spec = functools.partial(
+        tyro.constructors.PrimitiveConstructorSpec,
+        is_instance=lambda x: isinstance(x, info.type),
+        str_from_instance=lambda x: [str(x)],
+    )
+    if info.type is int:  # checked() refuses a fraction
+        return spec(1, "INT", lambda words: int(words[0]) if words[0].isdigit() else float(words[0]))
+    if info.type is bool:
+        return spec("*", "[True|False]", lambda words: TypeAdapter(bool).validate_python(" ".join(words) or True))
+
+
 def parse_args(argv: list[str]) -> Args:
-    """argparse first takes the flags that choose the others' defaults, and those whose spellings tyro would refuse
-    (--total-timesteps 1e7, --track=True). With those as its defaults, tyro parses the rest and writes the help."""
-    early = argparse.ArgumentParser(usage="see --help", add_help=False, allow_abbrev=False)
-    for field in fields(Args):
-        if field.type in (bool, bool | None):
-            early.add_argument(flag(field.name), nargs="?", const=True)
-            early.add_argument(flag(f"no_{field.name}"), dest=field.name, action="store_const", const=False)
-        elif field.type in (int, int | None) or field.name in ("preset", "env_id", "eval_model"):
-            early.add_argument(flag(field.name))
-    found, rest = early.parse_known_args([re.sub(r"^--(\w[\w-]*)", lambda x: flag(x[1]), word) for word in argv])
-    flags = {name: value for name, value in vars(found).items() if value is not None}
-    if (model := typed("eval_model", flags.pop("eval_model", None))) is not None:
-        flags["eval_model"] = Path(model)
-    return tyro.cli(Args, args=rest, default=Args(**flags), description=__doc__)
+    def read_first(preset: Preset | None = None, env_id: str | None = None, eval_model: Path | None = None) -> Any:
+        return {"preset": preset, "env_id": env_id, "eval_model": eval_model}  # these choose the others' defaults
+
+    first, _ = tyro.cli(read_first, args=argv, add_help=False, return_unknown_args=True)
+    defaults = Args(**{name: x for name, x in first.items() if x is not None})
+    negations = {flag(f"no_{x.name}"): f"{flag(x.name)}=False" for x in fields(Args) if x.type is bool}
+    words = [negations.get(word.replace("_", "-"), word) for word in argv]
+    registry = tyro.constructors.ConstructorRegistry()
+    registry.primitive_rule(spelling)
+    plain_bools = (tyro.conf.FlagConversionOff,)
+    return tyro.cli(Args, args=words, default=defaults, description=__doc__, registry=registry, config=plain_bools)
 
 
-@safe_output()
 def main(argv: list[str] | None = None) -> None:
     torch.set_flush_denormal(True)  # Adam's moments for dead units decay to denormals, which are slow on a CPU
+    with suppress(AttributeError, OSError):  # the help has Greek letters
+        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    argv = sys.argv[1:] if argv is None else argv
     try:
-        args = parse_args(sys.argv[1:] if argv is None else argv)
+        args = parse_args(argv)
         (play if args.eval_model else train)(args)
-    except (BadInput, RunFailed, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, BadInput) else 1)
+    except (BadInput, RunFailed, OSError, MemoryError) as error:
+        say(f"error: {error}", sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput | MemoryError) else 1)
     except Stopped as stop:
         signum, folder = stop.args
-        command = list(sys.orig_argv) if argv is None else [sys.executable, str(SCRIPT), *argv]
-        command += [] if args.run_dir else ["--run-dir", str(folder)]
-        print(f"stopped, with a checkpoint. To resume:\n{shlex.join(command)}", file=sys.stderr)
+        command = [sys.executable, str(SCRIPT), *argv] + ([] if args.run_dir else ["--run-dir", str(folder)])
+        say(f"stopped, with a checkpoint. To resume:\n{shlex.join(command)}", sys.stderr)
         sys.exit(128 + signum)
     except KeyboardInterrupt:  # before the first step, or while playing: there is nothing to save
         sys.exit(130)

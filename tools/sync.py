@@ -1,9 +1,9 @@
-"""Make every agent the text of dqn_atari.py around the agent's own docstring and blocks.
+"""Keep the agents in step below the fold, where a section runs from one "# ---- Name ----" heading to the next.
 
-A block runs from a line "# >>> NAME" to a line "# <<< NAME", and may hold other blocks. An agent lists those that it
-owns near its top. One that dqn_atari.py lacks stays just after the block that it follows in the agent.
+Each agent gets the sections of dqn_atari.py, in its order, except for those that SOURCES takes from elsewhere.
+Above the fold every agent is written by hand.
 
-    python tools/sync.py dqn_atari.py dqn_pro_atari.py ...
+    python tools/sync.py
 """
 
 import difflib
@@ -11,72 +11,55 @@ import re
 import sys
 from pathlib import Path
 
-DOCSTRING = re.compile(r'^""".*?"""\n', re.DOTALL | re.MULTILINE)
-OWN_BLOCKS = re.compile(r"^# This agent's own blocks: ((?:.*,\n#)*.*)\n", re.MULTILINE)
-MARK = re.compile(r"^ *# (>>>|<<<) (.+)\n", re.MULTILINE)
+BASE = "dqn_atari.py"
+# By agent, the file that each of its other sections comes from. Where that is the agent itself, it owns the section.
+SOURCES = {
+    "dqn_per_atari.py": {"Prioritised replay": "dqn_per_atari.py"},
+    "rainbow_pro_atari.py": {"Prioritised replay": "dqn_per_atari.py"},
+    "dqn_gym.py": dict.fromkeys(["Environment", "Observations", "Replay"], "dqn_gym.py"),
+}
+HEADING = re.compile(r"^(?=# ---- .+ -+$)", re.MULTILINE)
 
 
-def find_blocks(text: str) -> dict[str, slice]:
-    """Where each block lies, marks included, in the order of their ends."""
-    blocks, opened = {}, []
-    for mark in MARK.finditer(text):
-        if mark[1] == ">>>":
-            opened.append(mark)
-        elif not opened or opened[-1][2] != mark[2] or mark[2] in blocks:
-            raise ValueError(f"the mark '# <<< {mark[2]}' closes no block, or a second one of that name")
-        else:
-            blocks[mark[2]] = slice(opened.pop().start(), mark.end())
-    if opened:
-        raise ValueError(f"the block '{opened[-1][2]}' is never closed")
-    return blocks
+def read(name: str) -> tuple[str, dict[str, str]]:
+    """The text before the first heading, and the sections by name."""
+    top, *parts = HEADING.split(Path(name).read_text(encoding="utf-8"))
+    sections = {part.partition("\n")[0].strip("#- "): part for part in parts}
+    if not parts or len(sections) < len(parts):
+        raise ValueError(f"{name} has no section heading, or has one twice")
+    return top, sections
 
 
-def spliced(base: str, agent: str) -> str:
-    docstring, declaration = DOCSTRING.search(agent), OWN_BLOCKS.search(agent)
-    if not docstring or not declaration:
-        raise ValueError("an agent needs a docstring, and a line '# This agent's own blocks: NAME, NAME'")
-    own = {name.strip(" #\n") for name in declaration[1].split(",")}
-    blocks, in_base = find_blocks(agent), find_blocks(base)
-    if missing := own - blocks.keys():
-        raise ValueError(f"it owns the block '{min(missing)}', and has no such block")
-
-    def is_owned(inner: slice) -> bool:
-        return any(blocks[name].start <= inner.start < blocks[name].stop for name in own)
-
-    if strays := [name for name, block in blocks.items() if name not in in_base and not is_owned(block)]:
-        raise ValueError(f"the block '{strays[0]}' is neither the base's nor listed as its own")
-
-    text = base
-    for name in sorted(own, key=lambda name: blocks[name].start):
-        block, present = blocks[name], find_blocks(text)
-        if name in present:
-            text = text[: present[name].start] + agent[block] + text[present[name].stop :]
-            continue
-        before = [other for other in blocks if blocks[other].stop <= block.start and other in present]
-        if not before or agent[blocks[before[-1]].stop : block.start].strip():
-            raise ValueError(f"the block '{name}' is not the base's, so it must come just after another block")
-        end = present[before[-1]].stop
-        text = text[:end] + agent[blocks[before[-1]].stop : block.stop] + text[end:]
-    text = DOCSTRING.sub(lambda _: docstring[0], text, count=1)
-    return OWN_BLOCKS.sub(lambda _: declaration[0], text, count=1)
+def synced(agent: str) -> str:
+    top, present = read(agent)
+    sections, sources = read(BASE)[1], SOURCES.get(agent, {})
+    order = list(sections)
+    for name, source in sources.items():
+        theirs = read(source)[1]
+        if name not in theirs:
+            raise ValueError(f"{source} lacks the section '{name}'")
+        if name not in order:  # it goes after the section that it follows in its source
+            before = list(theirs)[: list(theirs).index(name)]
+            order.insert(max((order.index(x) + 1 for x in before if x in order), default=0), name)
+        sections[name] = theirs[name]
+    if strays := present.keys() - sections.keys():
+        raise ValueError(f"{agent} has the section '{min(strays)}', which is neither in {BASE} nor in SOURCES")
+    return top + "".join(sections[name] for name in order)
 
 
-def main(base: Path, *agents: Path) -> None:
-    """Nothing is written unless every agent can be. Each change is printed, so an edit outside a block is not lost."""
-    texts, results = {path: path.read_text(encoding="utf-8") for path in (base, *agents)}, {}
-    for path, text in texts.items():
-        try:
-            find_blocks(text)
-            results[path] = text if path == base else spliced(texts[base], text)
-        except ValueError as error:
-            sys.exit(f"error: {path}: {error}")
-    for path in agents:
-        old, new = texts[path].splitlines(keepends=True), results[path].splitlines(keepends=True)
-        sys.stdout.writelines(difflib.unified_diff(old, new, str(path), str(path), n=0))
-        if old != new:
-            path.write_text(results[path], encoding="utf-8")
-        print(f"{path}: in step")
+def main() -> None:
+    """Nothing is written unless every agent can be. Each change is printed, so a misplaced edit is not lost."""
+    agents = sorted(path.name for pattern in ("*_atari.py", "*_gym.py") for path in Path().glob(pattern))
+    try:
+        texts = {agent: synced(agent) for agent in agents}
+    except ValueError as error:
+        sys.exit(f"error: {error}")
+    for agent, text in texts.items():
+        old = Path(agent).read_text(encoding="utf-8")
+        sys.stdout.writelines(difflib.unified_diff(old.splitlines(True), text.splitlines(True), agent, agent, n=0))
+        if text != old:
+            Path(agent).write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main()

@@ -18,6 +18,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from hypothesis import strategies as st
 from torch import nn
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +27,7 @@ every_agent = pytest.mark.parametrize("script", AGENTS.values(), ids=AGENTS)
 LEARNERS = AGENTS | {"dqn_gym": importlib.import_module("dqn_gym")}
 every_learner = pytest.mark.parametrize("script", LEARNERS.values(), ids=LEARNERS)
 both_presets = pytest.mark.parametrize("preset", ["pro", "cleanrl"])
+episodes = st.lists(st.tuples(st.integers(1, 9), st.booleans()), min_size=1, max_size=8)  # length, terminated
 
 # Passes through 20 updates, 3 syncs, cut-offs, a wrap of the replay and two evaluations.
 SMALL = dict(
@@ -50,12 +52,12 @@ def small_run(script, folder="run", **flags):
 def stopped_run(script, steps, folder="run", **flags):
     """The folder of a small run that SIGTERM has stopped, this many steps after its launch."""
     with pytest.MonkeyPatch.context() as patch, pytest.raises(script.Stopped):
-        after_call(script.Run, "log", steps, lambda _: signal.raise_signal(signal.SIGTERM), patch.setattr)
+        after_call(script.Replay, "add", steps, lambda *_: signal.raise_signal(signal.SIGTERM), patch.setattr)
         small_run(script, folder, **flags)
     return Path(folder)
 
 
-def shrink_network(script, patch=setattr):
+def shrink_network(script, patch=setattr, stride=12):
     """Replace the layers of the script's network by a few thousand weights, with the same input and output."""
 
     class Tiny(script.QNetwork):
@@ -63,7 +65,10 @@ def shrink_network(script, patch=setattr):
             with torch.random.fork_rng(devices=[]):
                 super().__init__(num_actions)
             outputs = self.network[-1].out_features
-            self.network = nn.Sequential(nn.Conv2d(4, 4, 12, 12), nn.ReLU(), nn.Flatten(), nn.Linear(196, outputs))
+            features = 4 * (1 + 72 // stride) ** 2
+            self.network = nn.Sequential(
+                nn.Conv2d(4, 4, 12, stride), nn.ReLU(), nn.Flatten(), nn.Linear(features, outputs)
+            )
 
     patch(script, "QNetwork", Tiny)
 
@@ -124,6 +129,26 @@ def frame(value):
     return np.full((84, 84, 4), value, np.uint8)
 
 
+class Scripted:
+    """Stands in for the emulator. A subclass gives num_actions and step."""
+
+    facts, finished = {}, []
+    advance = AGENTS["dqn_atari"].Atari.advance
+    state_dict = statistics = close = dict
+
+    def __init__(self, args, rng):
+        self.rng = rng
+        self.next_episode()
+
+    def next_episode(self):
+        self.obs = frame(0)
+
+
+def new_replay(script, kind="Replay", obs=None, **flags):
+    env = SimpleNamespace(obs=frame(0) if obs is None else obs)
+    return getattr(script, kind)(script.Args(**flags), np.random.default_rng(0), env, torch.device("cpu"))
+
+
 def after_call(owner, name, number, action, patch=setattr):
     """Have action(*arguments) run when owner.name returns for the number-th time (every time, for None)."""
     original, calls = getattr(owner, name), []
@@ -171,6 +196,37 @@ def command(script, words, prepare=None):
         process.join()
         out, err = (Path(logs, name).read_text(errors="replace") for name in "12")
     return SimpleNamespace(status=process.exitcode, out=out, err=err)
+
+
+def send(signum, moment, script):
+    """Have the process signal itself at a moment of a small run: a step, or the name of one."""
+
+    def kill(*_):
+        os.kill(os.getpid(), signum)
+
+    def half_written(_, file):
+        file.flush()
+        if signum == signal.SIGKILL:
+            file.truncate(file.tell() // 2)
+        kill()
+
+    def some_steps_on(*_):
+        after_call(script, "epsilon_greedy", 9, kill)
+
+    if moment == "mid-write":  # of the second checkpoint
+        after_call(torch, "save", 2, half_written)
+    elif moment in ("mid-evaluation", "last evaluation"):
+        after_call(script.Replay, "add", 80 if moment == "mid-evaluation" else 120, some_steps_on)
+    else:
+        after_call(script.Replay, "add", moment, kill)
+
+
+def stop(moment, signum=signal.SIGTERM, script=AGENTS["dqn_pro_atari"], **flags):
+    return command(script, argv(run_dir="run", **flags), functools.partial(send, signum, moment))
+
+
+def go_on(script=AGENTS["dqn_pro_atari"], **flags):
+    return command(script, argv(**{"run_dir": "run"} | flags))
 
 
 def in_process(script, words, capsys):
@@ -226,6 +282,7 @@ def wandb_runs():
             SimpleNamespace(
                 id=run.run_id,
                 group=run.run_group,
+                preempted=any(record.HasField("preempting") for record in records),
                 config=values(run.config.update),
                 history=[{key: value for key, value in row.items() if key[0] != "_"} for row in history],
                 step_metrics=[(record.metric.glob_name, record.metric.step_metric) for record in records],

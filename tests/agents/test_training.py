@@ -15,7 +15,6 @@ import torch
 import ddqn_pro_atari as ddqn_pro
 import dqn_atari as dqn
 import dqn_fr_atari as fr
-import dqn_per_atari as per
 import dqn_pro_atari as pro
 from support.agents import (
     AGENTS,
@@ -24,12 +23,15 @@ from support.agents import (
     argv,
     assert_same_run,
     command,
+    every_agent,
+    every_learner,
     logged,
     rows,
     small_run,
+    stopped_run,
     weights,
 )
-from test_updates import every_dqn
+from support.tables import every_dqn
 
 pytestmark = pytest.mark.usefixtures("tiny")
 LIVELY = dict(learning_rate=0.01, max_episode_steps=25)  # so that the two networks come to prefer different actions
@@ -124,21 +126,31 @@ def test_the_bars_time_left_includes_evaluation(monkeypatch):
     monkeypatch.setattr("tqdm.std.time", lambda: clock[0])
     after_call(dqn.Replay, "add", None, lambda *_: clock.append(clock.pop() + 100), monkeypatch.setattr)
     after_call(dqn, "evaluate", None, lambda *_: clock.append(clock.pop() + 11_000), monkeypatch.setattr)
-    after_call(dqn.Run, "log", 110, lambda run: bars.append(str(run.logger.bar)), monkeypatch.setattr)
+    after_call(dqn.Run, "end_step", 110, lambda run: bars.append(str(run.log.bar)), monkeypatch.setattr)
     small_run(dqn)
     assert "<33:20" in bars[0]  # ten steps at 200 s, half of which went to the evaluation at step 80
 
 
-def test_beta_rises_to_one_and_priorities_come_from_the_td_errors(monkeypatch):
-    betas, replays = [], []
-    after_call(
-        per.PrioritisedReplay, "sample_by_priority", None, lambda _, __, beta: betas.append(beta), monkeypatch.setattr
-    )
-    after_call(per.PrioritisedReplay, "reprioritise", 20, lambda *seen: replays.extend(seen), monkeypatch.setattr)
-    monkeypatch.setattr(per.Agent, "update", lambda *_: {"td_loss": torch.full((4,), 32.0**2)})
-    small_run(per, max_episode_steps=1000)
-    assert betas == pytest.approx([0.4 + 0.6 * step / 120 for step in range(44, 121, 4)])
-    assert replays[0].max_priority == pytest.approx(8)  # 32^0.6
+@every_learner
+def test_gradient_steps_make_that_many_updates_each_on_its_own_batch(script, monkeypatch):
+    batches, syncs = [], []
+    after_call(script.Agent, "update", None, lambda _, batch: batches.append(batch.obs.clone()), monkeypatch.setattr)
+    after_call(script.Agent, "sync", None, syncs.append, monkeypatch.setattr)
+    flags = dict(gradient_steps=3, train_frequency=10, eval_episodes=0)
+    stopped_run(script, 65, **flags)
+    small_run(script, **flags)
+    assert (len(batches), len(syncs)) == (3 * 8, 3)  # T still counts steps
+    assert not any(map(torch.equal, batches, batches[1:]))
+    assert_same_run("run", small_run(script, "unbroken", **flags))
+
+
+@every_agent
+def test_the_atari100k_preset(script):
+    expected = dict(total_timesteps=100_000, learning_starts=1600, train_frequency=1, batch_size=32, noop_max=30)
+    expected |= dict(buffer_size=120_000, target_network_frequency=2000, exploration_steps=2000, end_e=0.01)
+    expected |= dict(sticky_actions=0, fire_on_reset=False, terminal_on_life_loss=True, gradient_steps=1)
+    expected |= dict(eval_frequency=0, eval_episodes=100, eval_epsilon=0.001)
+    assert asdict(script.checked(script.parse_args(["--preset", "atari100k"]))).items() >= expected.items()
 
 
 @pytest.mark.parametrize(
@@ -194,9 +206,9 @@ def test_the_run_folder():
     assert "preset pro" in result.out.splitlines()[0] and "ends before learning starts" in result.out
 
 
-def test_runs_that_start_together_get_their_own_folders():
-    args = dqn.checked(dqn.Args())
-    assert len({dqn.Run(args).folder for _ in range(20)}) == 20  # none has been created, so none can see another
+def test_runs_that_start_together_get_their_own_folders(monkeypatch):
+    monkeypatch.setattr(dqn.time, "time", lambda: 0)
+    assert len({dqn.train(dqn.Args(total_timesteps=1, eval_episodes=0, cuda=False)) for _ in range(3)}) == 3
 
 
 def test_each_script_copied_alone_trains(monkeypatch):

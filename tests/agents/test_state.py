@@ -1,10 +1,12 @@
 """What researchers do to their copy of an agent: add flags, state, diagnostics and layers."""
 
 import json
+import random
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -22,16 +24,16 @@ def with_state(init, update, **changes):
     def indented(code):
         return "".join(f"        {line}\n" for line in code.splitlines())
 
-    changes["\n    # >>> rule\n"] = indented(init) + "\n    # >>> rule\n"
+    changes["\n    def loss(self"] = indented(init) + "\n    def loss(self"
+    changes["import deque\n"] = "import defaultdict, deque\n"
     changes["        loss.backward()\n"] = indented(update) + "        loss.backward()\n"
     return changed_copy(pro, changes)
 
 
 def test_a_stored_run_has_the_default_of_a_flag_that_is_newer_than_it():
     stopped_run(changed_copy(pro, {}), 60, preset="cleanrl", **QUICK)
-    flags = '    grad_clip: float = 0.0\n    """a"""\n    depth: int\n    """b"""\n    # <<< flags\n'
-    depth = '    "depth": {"pro": 1, "cleanrl": 2, "rainbow": 3},\n}  # fmt: skip'
-    mine = changed_copy(pro, {"    # <<< flags\n": flags, "}  # fmt: skip": depth})
+    flags = '    grad_clip: float = 0.0\n    """a"""\n    depth: int\n    """b"""\n    c: float'
+    mine = changed_copy(pro, {"    c: float": flags, "}  # fmt: skip": '    "depth": (1, 2, 3, 4),\n}  # fmt: skip'})
     with pytest.raises(mine.BadInput, match=r"--grad-clip 0.0 \(not 1.0\), --depth 2 \(not 1\)"):
         small_run(mine, preset="cleanrl", grad_clip=1.0, depth=1, **QUICK)
     assert_same_run(small_run(mine, preset="cleanrl", **QUICK), small_run(pro, "pro", preset="cleanrl", **QUICK))
@@ -69,6 +71,17 @@ STATE = {
         "self.rate.mul_(0.9)",
     ),
     "torch's generator": ("", "loss = loss * torch.rand(())"),
+    "NumPy's and Python's global generators": ("", "loss = loss * np.random.randn() * random.gauss()"),
+    "a deque that two attributes share, and a group of the optimiser's": (
+        "self.recent = self.window = deque(maxlen=3)\nself.group = self.optimizer.param_groups[0]",
+        "self.recent.append(loss.item())\nself.group['lr'] = 0.9 * self.group['lr'] + 1e-3 * sum(self.window)",
+    ),
+    "lists that start as one, and a dict that loses a key and gains tuples": (
+        "self.a = self.b = []\nself.plan = {'first': 2.0}",
+        "self.a = self.a + [1]\nself.plan[len(self.a), b'x'] = self.plan.pop('first', 1.0)\n"
+        "loss = loss * (len(self.a) + len(self.b) + sum(self.plan.values()))",
+    ),
+    "a function": ("self.squash = torch.tanh", "loss = self.squash(loss)"),
     "a second module and optimiser": (
         "self.gate, self.scale = nn.Linear(1, 1), nn.Parameter(torch.ones(()))\n"
         "self.second = torch.optim.SGD([*self.gate.parameters(), self.scale], 0.5, momentum=0.9)",
@@ -96,19 +109,29 @@ def test_state_that_is_added_to_the_agent_resumes_exactly(init, update, capsys):
     assert "warning:" not in capsys.readouterr().err
 
 
-def test_what_cannot_be_saved_is_named_at_the_start_and_once(capsys):
-    mine = with_state("self.tools, self.measure = [argparse.Namespace(state_dict=dict)], F.mse_loss", "")
-    at_first_step = []
-    after_call(mine.Replay, "add", 1, lambda *_: at_first_step.append(capsys.readouterr().err))
-    stopped_run(mine, 50, checkpoint_frequency=10)
-    assert at_first_step[0].count("warning") == 1 and "Agent.tools" in at_first_step[0]
-    assert "warning" not in capsys.readouterr().err
-    assert (small_run(mine) / "model.pt").exists()
+@pytest.mark.parametrize("value", ["set()", "[SimpleNamespace(count=0)]", "random.Random(0)", "{np.int64(1): 1}"])
+def test_what_cannot_be_saved_is_refused_at_the_start(value):
+    mine = with_state(f"self.tool = {value}", "")
+    with pytest.raises(mine.BadInput, match="Agent.tool has a .*state_dict"):
+        small_run(mine)
+    assert not Path("run").exists()
 
 
-def test_the_flags_and_the_device_belong_to_the_launch():
-    held = torch.load(stopped_run(pro, 50) / "checkpoint.pt", weights_only=True)["agent"]
-    assert not held.keys() & {"args", "device", "graphs"} and "capturable" not in held["optimizer"]["groups"][0]
+def test_what_turns_up_later_and_cannot_be_saved_costs_no_checkpoint(capsys):
+    mine = with_state("", "self.seen = {1}")
+    stopped_run(mine, 50)
+    assert "warning: the agent now has a set" in capsys.readouterr().err
+    assert torch.equal(weights(small_run(mine)), weights(small_run(pro, "plain")))
+
+
+def test_one_seed_gives_one_run_whatever_the_global_streams_held_and_evaluation_leaves_them_alone():
+    draws = {"self.q_network(obs[None]).argmax()": "(self.q_network(obs[None]).argmax() + np.random.randint(2)) % 4"}
+    mine = with_state("", "loss = loss * np.random.rand() * random.random()", **draws)
+    for seed, flags in enumerate([QUICK, {}]):
+        np.random.seed(seed), random.seed(seed)
+        small_run(mine, str(seed), **flags)
+    assert torch.equal(weights("0"), weights("1"))
+    assert not torch.equal(weights("0"), weights(small_run(pro, **QUICK)))
 
 
 def test_a_diagnostic_is_averaged_over_the_updates_that_gave_it_a_finite_value_and_ends_no_run():

@@ -1,7 +1,6 @@
 """Rainbow Pro against values worked by hand, a plainly written twin, and a task whose return distribution is known."""
 
 import copy
-import inspect
 import math
 
 import numpy as np
@@ -10,10 +9,9 @@ import torch
 from pytest import approx
 from torch import nn
 
-import dqn_per_atari as per
 import rainbow_pro_atari as rainbow
-from support.agents import changed_copy, frame, logged, small_run, weights
-from test_emulator import wrapped
+from support.agents import Scripted, changed_copy, frame, logged, new_replay, small_run, weights
+from support.twins import wrapped
 
 ATOMS = torch.tensor([-2.0, -1, 0, 1, 2], dtype=torch.float64)
 
@@ -71,19 +69,25 @@ def check_update(script):
 
 
 def check_priorities(script):
-    replay = script.PrioritisedReplay(script.Args(buffer_size=20, n_step=1, cuda=False), np.random.default_rng(0))
-    replay.start_episode(frame(0))
+    def update_with(losses):
+        def update(batch):
+            weights.append(batch.importance.tolist())
+            return {"td_loss": double(losses)}
+
+        script.prioritised_update(script.Args(batch_size=len(losses)), update, replay)
+
+    replay, weights = new_replay(script, "PrioritisedReplay", buffer_size=20, n_step=1), []
     for _ in range(3):
         replay.add(0, 0, frame(0), False)
     assert replay.tree.leaves[:5].tolist() == [0, 1, 1, 1, 0]
-    replay.reprioritise(np.array([1, 2, 3]), np.array([1, 16, 81]))
-    index, batch = replay.sample_by_priority(14)
-    assert index.tolist() == [1] + 4 * [2] + 9 * [3]
-    assert batch.importance.tolist() == approx([1] + 4 * [1 / 2] + 9 * [1 / 3])
-    assert replay.sample_by_priority(1)[1].importance.tolist() == [1]  # over the batch's largest
-    replay.reprioritise(np.array([3]), np.array([0]))
+    update_with([1, 16, 81])
+    update_with([1] + 4 * [16] + 9 * [0])
+    assert weights[1] == approx([1] + 4 * [1 / 2] + 9 * [1 / 3])
     replay.add(0, 0, frame(0), False)
     assert replay.tree.leaves[1:5] == approx([1, 4, 1e-5, 9])
+    replay.reprioritise(np.array([1]), np.array([4.0]))
+    update_with([1])
+    assert weights[2] == [1]  # over the batch's largest
 
 
 CHECKS = [check_projection, check_update, check_priorities]
@@ -106,9 +110,9 @@ def test_by_hand(check):
         (" * (1 - batch.terminated)", ""),
         ("batch.importance * cross_entropy", "cross_entropy"),
         ('"td_loss": cross_entropy', '"td_loss": batch.importance * cross_entropy'),
-        ("learning_rate / self.args.c", "learning_rate * self.args.c"),
-        ("np.sqrt(losses.astype(float) + 1e-10)", "losses.astype(float) + 1e-10"),
-        ("1 / np.sqrt(self.tree.leaves[index] + 1e-10)", "1 / (self.tree.leaves[index] + 1e-10)"),
+        ('["lr"] / self.args.c', '["lr"] * self.args.c'),
+        ("index, np.sqrt(stats", "index, (stats"),
+        ("1 / np.sqrt(priorities", "1 / (priorities"),
         ("importance /= importance.max()", "pass"),
         ("max(self.max_priority, float(priorities.max()))", "float(priorities.max())"),
     ],
@@ -125,12 +129,6 @@ def test_projected_mass_sums_to_one():
     masses, places = torch.rand(100, 51).double().softmax(1), 8 * torch.randn(100, 51).double()
     projected = rainbow.project(masses, places, torch.linspace(-10, 10, 51, dtype=torch.float64))
     assert projected.sum(1).numpy() == approx(1, abs=1e-12) and projected.min() >= 0
-
-
-def test_the_tree_and_its_upkeep_are_those_that_test_replay_checks():
-    for name in ("SumTree", "PrioritisedReplay.store", "PrioritisedReplay.load_state_dict"):
-        ours, theirs = (inspect.getsource(eval(name, vars(script))) for script in (rainbow, per))
-        assert ours == theirs
 
 
 def test_the_network_and_the_defaults_are_the_authors():
@@ -172,8 +170,8 @@ def test_a_whole_run_equals_a_plainly_written_one():
     flags |= dict(target_network_frequency=14, exploration_steps=20, end_e=0.3, max_episode_steps=999, cuda=False)
     args, z = rainbow.checked(rainbow.Args(**flags)), torch.linspace(-10, 10, 51)
     game, explore, draw = (rainbow.random_stream(args, purpose) for purpose in ("game", "exploration", "replay"))
-    env = wrapped(args.env_id, rainbow.Atari(args, game))
-    w = [x.detach().contiguous().requires_grad_() for x in rainbow.make_agent(args, 9).weights]
+    env = wrapped(args.env_id, ours := rainbow.Atari(args, game))
+    w = [x.detach().contiguous().requires_grad_() for x in rainbow.make_agent(args, ours).weights]
     first, theta, adam = copy.deepcopy(w), copy.deepcopy(w), torch.optim.Adam(w, 6.25e-5, eps=1.5e-4)
     observations, actions, rewards, priorities, largest, losses = [env.reset()[0]], [], [], [], 1.0, []
     for t in range(1, 161):
@@ -211,16 +209,10 @@ def test_a_whole_run_equals_a_plainly_written_one():
     assert logged(folder, "losses/td_loss")[0][1] == approx(np.mean(losses), rel=1e-4)
 
 
-class Gamble:
-    """Stands in for the emulator. Three steps: nothing, a sure 1, and then 1 with chance 0.25 or else -1."""
+class Gamble(Scripted):
+    """Three steps: nothing, a sure 1, and then 1 with chance 0.25 or else -1."""
 
-    num_actions, finished = 1, []
-
-    def __init__(self, args, rng):
-        self.rng, self.obs = rng, frame(0)
-
-    def next_episode(self):
-        self.obs = frame(0)
+    num_actions = 1
 
     def step(self, action):
         state = self.obs[0, 0, -1]
@@ -230,7 +222,7 @@ class Gamble:
 
 @pytest.mark.parametrize("flags", [{"n_step": 2}, {"n_step": 1, "prioritised": False, "c": math.inf}], ids=["2", "C51"])
 def test_it_learns_a_known_return_distribution(flags, monkeypatch):
-    monkeypatch.setattr(rainbow, "Atari", Gamble)
+    monkeypatch.setattr(rainbow, "Env", Gamble)
     monkeypatch.setattr(rainbow, "make_network", lambda *_: Table(np.ones((3, 1, 5)), ATOMS.float()))
     flags = dict(total_timesteps=1500, learning_starts=900, train_frequency=1, target_network_frequency=20, c=5) | flags
     folder = small_run(rainbow, **flags, gamma=1, learning_rate=0.05, batch_size=128, buffer_size=2500, eval_episodes=0)

@@ -14,57 +14,34 @@ from pathlib import Path
 from signal import SIGINT, SIGKILL, SIGTERM
 
 import filelock
+import gymnasium as gym
 import pytest
 import torch
 
 import dqn_atari as dqn
 import dqn_pro_atari as pro
-from plot_results import ATARI57
+from dqnpro.games import SUITES
 from support.agents import (
+    LEARNERS,
     after_call,
     argv,
     assert_refused,
     assert_same_run,
     both_presets,
+    changed_copy,
     command,
     contents,
     every_agent,
+    every_learner,
+    go_on,
     logged,
     rows,
+    small_run,
+    stop,
+    stopped_run,
 )
 
-pytestmark = pytest.mark.usefixtures("tiny")  # test_release.py and test_cuda_branch.py resume the real networks
-
-
-def send(signum, moment, script):
-    """Have the process signal itself at a moment of a small run: a step, or the name of one."""
-
-    def kill(*_):
-        os.kill(os.getpid(), signum)
-
-    def half_written(_, file):
-        file.flush()
-        if signum == SIGKILL:
-            file.truncate(file.tell() // 2)
-        kill()
-
-    def some_steps_on(*_):
-        after_call(script, "epsilon_greedy", 9, kill)
-
-    if moment == "mid-write":  # of the second checkpoint
-        after_call(torch, "save", 2, half_written)
-    elif moment in ("mid-evaluation", "last evaluation"):
-        after_call(script.Run, "checkpoint_if_due", 80 if moment == "mid-evaluation" else 120, some_steps_on)
-    else:
-        after_call(script.Replay, "add", moment, kill)
-
-
-def stop(moment, signum=SIGTERM, script=pro, **flags):
-    return command(script, argv(run_dir="run", **flags), functools.partial(send, signum, moment))
-
-
-def go_on(script=pro, **flags):
-    return command(script, argv(**{"run_dir": "run"} | flags))
+pytestmark = pytest.mark.usefixtures("tiny")  # test_device.py resumes the real networks
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +66,7 @@ def test_a_stopped_run_ends_as_the_unbroken_one(unbroken, preset, signum, moment
     result = stop(moment, signum, preset=preset, checkpoint_frequency=35)
     assert result.status == (-SIGKILL if signum == SIGKILL else 128 + signum)
     assert "Traceback" not in result.err and not Path("run/model.pt").exists()
-    assert f"resuming from step {periodic if signum == SIGKILL else signalled}\n" in go_on(preset=preset).out
+    assert f"from step {periodic if signum == SIGKILL else signalled}\n" in go_on(preset=preset).out
     assert_same_run("run", unbroken(preset=preset))
     assert not list(Path("run").glob("checkpoint*"))
 
@@ -103,25 +80,25 @@ def test_every_agent_resumes_again_and_again(unbroken, script):
 
 def test_a_stop_in_the_last_evaluation(unbroken):
     assert stop("last evaluation").status == 143
-    assert "resuming from step 120" in go_on().out
+    assert "from step 120" in go_on().out
     assert_same_run("run", unbroken())
 
 
 def test_a_run_killed_before_any_checkpoint_starts_again_and_says_so(unbroken):
     stop(100, SIGKILL)
-    assert "starting again from step 0" in go_on().out
+    assert "from step 0" in go_on().out
     assert_same_run("run", unbroken())
 
 
 @both_presets
 @pytest.mark.parametrize(
-    "game", [pytest.param(game, marks=() if game == "Qbert" else pytest.mark.all_games) for game in ATARI57]
+    "game", [pytest.param(game, marks=() if game == "Qbert" else pytest.mark.all_games) for game in SUITES["atari57"]]
 )
 def test_a_game_resumes_exactly_across_lives_and_games(unbroken, game, preset):
     flags = dict(env_id=game, preset=preset, total_timesteps=700, max_episode_steps=400, eval_episodes=0)
     flags |= dict(train_frequency=50, buffer_size=500, end_e=0.8)
     assert stop(590, **flags).status == 143
-    assert "resuming from step 590" in go_on(**flags).out
+    assert "from step 590" in go_on(**flags).out
     assert_same_run("run", unbroken(**flags))
 
 
@@ -135,7 +112,7 @@ def test_the_printed_command_goes_on(tmp_path):
         line = process.communicate()[1].splitlines()[-1]
     (folder,) = Path("runs").iterdir()
     assert (process.returncode, shlex.split(line)) == (130, [*words, "--run-dir", str(folder)])
-    assert "resuming from step" in subprocess.check_output(line, shell=True, text=True)
+    assert "from step" in subprocess.check_output(line, shell=True, text=True)
     assert (folder / "model.pt").exists()
 
 
@@ -147,12 +124,76 @@ def test_a_finished_run_reports_its_score_and_is_left_alone(unbroken):
     assert contents(folder) == before
 
 
-def test_free_flags_may_change_and_changed_code_warns(unbroken):
+def test_free_flags_may_change(unbroken):
     stop(60)
-    Path("run/script.py").write_text("# other code")
     result = go_on(exp_name="renamed", checkpoint_frequency=50, torch_deterministic=False, wandb_group="other")
-    assert "warning: this code differs" in result.err
+    assert "warning" not in result.err
     assert_same_run("run", unbroken())
+
+
+def test_the_folder_keeps_each_version_of_the_code_with_its_first_step(capsys):
+    versions = {}
+    for name, number in [("script.py", 1), ("script-9.py", 2), (None, 2), ("script-27.py", 1), ("script-36.py", 3)]:
+        mine = changed_copy(pro, {"loss.backward()": f"loss.backward()  # version {number}"})
+        stopped_run(mine, 9)
+        assert ("this code differs" in capsys.readouterr().err) == (name not in (None, "script.py"))
+        versions |= {name: Path("mine.py").read_text()} if name else {}
+    small_run(mine)
+    assert "differs" not in capsys.readouterr().err
+    small_run(changed_copy(pro, {}))  # it has finished, so this code adds nothing
+    assert "warning: this code differs from the run's, run/script-36.py" in capsys.readouterr().err
+    assert {path.name: path.read_text() for path in Path("run").glob("*.py")} == versions
+
+
+@every_learner
+@pytest.mark.parametrize("failing", ["evaluate", "model.pt"])
+def test_the_last_step_is_safe_before_the_final_evaluation_and_the_model(script, failing, monkeypatch):
+    def fail(*arguments):
+        if failing == "evaluate" or arguments[0].name == failing:
+            raise OSError("no luck")
+        write(*arguments)
+
+    flags, write = dict(total_timesteps=60, checkpoint_frequency=0, max_episode_steps=9), script.write_whole
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="no luck"):
+        patch.setattr(script, "evaluate" if failing == "evaluate" else "write_whole", fail)
+        small_run(script, **flags)
+    assert torch.load("run/checkpoint.pt")["step"] == 60
+    assert_same_run(small_run(script, **flags), small_run(script, "unbroken", **flags))
+
+
+@pytest.mark.parametrize("name", ["dqn_pro_atari", "dqn_per_atari", "dqn_gym"])
+@pytest.mark.parametrize(("method", "call", "step"), [("step", 70, 69), ("reset", 10, 71)])
+def test_when_the_environment_raises_the_last_whole_step_is_saved(name, method, call, step, monkeypatch, capsys):
+    def fail(*_):
+        raise BrokenPipeError("the simulator has gone")
+
+    script, flags = LEARNERS[name], dict(max_episode_steps=8, eval_frequency=0)
+    owner = gym.wrappers.OrderEnforcing if name == "dqn_gym" else script.HoldAction
+    with monkeypatch.context() as patch, pytest.raises(BrokenPipeError):
+        after_call(owner, method, call, fail, patch.setattr)
+        small_run(script, **flags)
+    assert f"failed after step {step}," in capsys.readouterr().err
+    assert_same_run(small_run(script, **flags), small_run(script, "unbroken", **flags))
+
+
+def test_a_ctrl_c_that_kills_the_simulator_too_is_a_stop(unbroken, monkeypatch):
+    def interrupt(*_):
+        signal.raise_signal(SIGINT)
+        raise EOFError
+
+    with monkeypatch.context() as patch, pytest.raises(pro.Stopped):
+        after_call(pro.HoldAction, "step", 50, interrupt, patch.setattr)
+        small_run(pro)
+    assert torch.load("run/checkpoint.pt")["step"] == 49
+    assert_same_run(small_run(pro), unbroken())
+
+
+def test_an_error_within_an_update_leaves_the_last_checkpoint_as_it_was(unbroken, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        after_call(pro.Agent, "update", 5, lambda *_: 1 / 0, patch.setattr)
+        small_run(pro, checkpoint_frequency=50)
+    assert torch.load("run/checkpoint.pt")["step"] == 50
+    assert_same_run(small_run(pro), unbroken())
 
 
 def flip_a_byte(path):
@@ -170,9 +211,8 @@ def later_format(path):
     [
         ("checkpoint.pt", flip_a_byte, 1, "checksum"),
         ("checkpoint.pt", lambda path: os.truncate(path, 1000), 1, "cannot read"),
-        ("checkpoint.pt", lambda path: torch.save({}, path), 1, "does not fit"),
         ("metrics.jsonl", lambda path: os.truncate(path, 10), 1, "lost lines"),
-        ("config.json", later_format, 2, "format 2"),
+        ("config.json", later_format, 2, "format 1"),
         ("config.json", lambda path: path.write_text("[]"), 2, "not a run's config"),
         ("config.json", Path.unlink, 2, "no config.json"),
     ],
@@ -188,7 +228,7 @@ def test_a_damaged_file_is_named_and_nothing_is_touched(name, damage, status, wo
 def test_another_run_or_a_second_process_is_refused():
     stop(60)
     before = contents("run")
-    assert_refused(go_on(c=1, total_timesteps=100), "--c 0.2", "--total-timesteps 120")
+    assert_refused(go_on(c=1, gamma=0.5), "--c 0.2", "--gamma 0.99")
     assert_refused(go_on(dqn), "dqn_pro_atari")
     with filelock.FileLock("run/.lock"):
         assert_refused(go_on(), "in use")
@@ -219,7 +259,7 @@ def test_a_checkpoint_is_compressed_and_needs_no_pickle():
 def test_adams_moments_take_the_layout_of_the_weights(unbroken):
     stop(60)
     state = torch.load("run/checkpoint.pt")
-    assert not state["adam"][0]["exp_avg"].is_contiguous()
+    assert not state["agent"]["optimizer"]["moments"][0]["exp_avg"].is_contiguous()
     for moments in state["agent"]["optimizer"]["moments"]:
         moments |= {key: value.contiguous() for key, value in moments.items()}
     torch.save(state, "run/checkpoint.pt")
@@ -232,7 +272,8 @@ def test_a_diverged_run_is_marked_and_not_tried_again(script):
     flags = dict(learning_rate=1e30, checkpoint_frequency=20) | ({"c": "inf"} if hasattr(script.Args, "c") else {})
     assert_refused(go_on(script, **flags), "diverged", status=1)
     assert Path("run/diverged").read_text() == "60\n"
-    assert not list(Path("run").glob("*.pt")) and rows("run")[-1]["global_step"] < 60
+    assert torch.load("run/checkpoint.pt")["step"] == 40  # the last good one, for the post-mortem
+    assert not Path("run/model.pt").exists() and rows("run")[-1]["global_step"] < 60
     before = contents("run")
     assert_refused(go_on(script, **flags), "diverged at step 60", status=1)
     assert contents("run") == before

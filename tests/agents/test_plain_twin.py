@@ -7,7 +7,7 @@ import torch
 
 import dqn_pro_atari as pro
 from support.agents import logged, small_run, weights
-from test_emulator import wrapped
+from support.twins import wrapped
 
 FLAGS = dict(env_id="MsPacman", total_timesteps=400, learning_starts=300, batch_size=16, buffer_size=500, c=0.01)
 FLAGS |= dict(target_network_frequency=30, exploration_steps=50, end_e=0.3, max_episode_steps=999, cuda=False)
@@ -16,8 +16,8 @@ FLAGS |= dict(target_network_frequency=30, exploration_steps=50, end_e=0.3, max_
 def test_the_fast_path_learns_what_a_plain_dqnpro_learns():
     args = pro.checked(pro.Args(**FLAGS))
     game, explore, draw = (pro.random_stream(args, purpose) for purpose in ("game", "exploration", "replay"))
-    env = wrapped(args.env_id, pro.Atari(args, game))
-    net = pro.make_agent(args, env.action_space.n).q_network.network.to(memory_format=torch.contiguous_format)
+    env = wrapped(args.env_id, ours := pro.Atari(args, game))
+    net = pro.make_agent(args, ours).q_network.network.to(memory_format=torch.contiguous_format)
     first, target, adam = copy.deepcopy(net), copy.deepcopy(net), torch.optim.Adam(net.parameters(), 1e-4)
     obs, steps, errors = env.reset()[0], [None], []  # the game's first frame takes a place
     for t in range(1, 401):

@@ -1,13 +1,26 @@
 """The protocols, on the real emulator."""
 
+import itertools
+
+import cv2
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from ale_py import Action
-from stable_baselines3.common import atari_wrappers as sb3
 
 import dqn_atari as dqn
-from support.agents import after_call, both_presets
+from support.agents import (
+    after_call,
+    assert_same_run,
+    both_presets,
+    changed_copy,
+    logged,
+    small_run,
+    stopped_run,
+    weights,
+)
+from support.twins import wrapped
 
 GAMES = sorted(spec.name for spec in gym.registry.values() if spec.namespace == "ALE")
 
@@ -27,16 +40,20 @@ def play(env, steps, policy=None):
             env.next_episode()
 
 
+def finished(env):
+    return [(game["episodic_return"], game["episodic_length"]) for game in env.finished]
+
+
 def test_there_are_104_games():
     assert len(GAMES) == 104
 
 
 @pytest.mark.parametrize("game", GAMES)
 def test_every_game_starts_under_both_presets(game, monkeypatch):
-    ale = dqn.load_game(dqn.Args(env_id=game), seed=0)  # the slow part, so the presets share it
-    monkeypatch.setattr(dqn, "load_game", lambda *_, **__: ale)
+    emulator = atari(game).emulator  # the slow part, so the presets share it
+    monkeypatch.setattr(dqn, "Emulator", lambda *_: emulator)
     for preset in ("pro", "cleanrl"):
-        env = atari(game, preset=preset)
+        env, ale = atari(game, preset=preset), emulator.ale
         assert (env.obs == env.obs[..., :1]).all()
         before = ale.getEpisodeFrameNumber()
         list(play(env, 5))
@@ -56,20 +73,6 @@ def test_every_spelling_is_one_game_at_four_frames_a_step(spelling):
     assert (env.ale.getFloat("repeat_action_probability"), env.ale.getInt("frame_skip")) == (0.25, 1)
 
 
-def wrapped(game, ours):
-    """The usual stack of wrappers, on an emulator in the state that ours started from."""
-    args = ours.args
-    options = {name: getattr(args, name) for name in ("full_action_space", "mode", "difficulty")}
-    options |= dict(obs_type="grayscale", frameskip=1, repeat_action_probability=args.sticky_actions)
-    env = gym.make(f"ALE/{game}-v5", **options)
-    env.unwrapped.ale.restoreState(ours.origin[0])
-    env.unwrapped.np_random.bit_generator.state = ours.origin[1]
-    env = sb3.MaxAndSkipEnv(sb3.NoopResetEnv(env, args.noop_max) if args.noop_max else env)
-    env = sb3.EpisodicLifeEnv(env) if args.terminal_on_life_loss else env
-    env = sb3.FireResetEnv(env) if args.fire_on_reset else env
-    return gym.wrappers.FrameStackObservation(gym.wrappers.ResizeObservation(env, (84, 84)), 4)
-
-
 @pytest.mark.parametrize(
     ("game", "flags"),
     [
@@ -85,7 +88,7 @@ def test_frames_rewards_and_ends_equal_those_of_the_usual_wrappers(game, flags):
     theirs.reset()
     for action, reward, terminated, truncated in play(ours, 700):
         obs, *outcome, _ = theirs.step(action)
-        assert [reward, terminated, truncated] == outcome
+        assert [reward, terminated, truncated] == [np.sign(outcome[0]), *outcome[1:]]
         if terminated:  # the wrappers' last frame is stale, and never bootstrapped from
             theirs.reset()
         else:
@@ -96,14 +99,19 @@ def test_frames_rewards_and_ends_equal_those_of_the_usual_wrappers(game, flags):
 @both_presets
 def test_a_finished_game_reports_its_whole_unclipped_score_and_its_steps(preset):
     env, games, rewards, ends = atari("SpaceInvaders", preset=preset), [], [], 0
-    for _, reward, terminated, _ in play(env, 1500):
-        rewards.append(reward)
+    theirs = wrapped("SpaceInvaders", env)
+    theirs.reset()
+    for action, clipped, terminated, _ in play(env, 1500):
+        rewards.append(theirs.step(action)[1])
+        assert clipped == (rewards[-1] > 0)
         ends += terminated
         if env.ale.game_over():
             games.append((sum(rewards), len(rewards)))
             rewards = []
+        if terminated:
+            theirs.reset()
     assert games and max(games)[0] > 30
-    assert env.finished == games
+    assert finished(env) == games
     assert ends >= 3 * len(games) if preset == "cleanrl" else ends == len(games)
 
 
@@ -112,7 +120,10 @@ def test_a_cut_off_is_no_termination_and_carries_nothing_over(preset):
     env = atari("SpaceInvaders", preset=preset, max_episode_steps=100)
     _, rewards, terminated, truncated = np.array(list(play(env, 200))).T
     assert not terminated.any() and np.flatnonzero(truncated).tolist() == [99, 199]
-    assert env.finished == [(rewards[:100].sum(), 100), (rewards[100:].sum(), 100)] and rewards[:100].any()
+    scores, lengths = zip(*finished(env), strict=True)
+    assert lengths == (100, 100) and env.ale.getEpisodeFrameNumber() <= 38
+    for score, hits in zip(scores, rewards.reshape(2, 100).sum(1), strict=True):
+        assert 5 * hits <= score <= 30 * hits and hits  # what an invader is worth
     assert env.ale.getInt("max_num_frames_per_episode") == 0  # ALE's own cap could fall inside a step
 
 
@@ -123,16 +134,18 @@ def test_a_game_that_ends_while_a_life_starts_is_reported_and_a_clean_one_begins
 
     def lose_the_game(_):
         while not env.ale.game_over():
-            env.emulate(Action.FIRE)
-        scores.append(env.score)
+            env.emulator.step(1)
+        scores.append(env.emulator.score)
+        draws.append(env.rng.bit_generator.state)
 
-    scores = []
-    after_call(env, "hold", holds, lose_the_game)
+    scores, draws = [], []
+    after_call(dqn.wrappers_of(env.env)["1 HoldAction"], "step", holds, lose_the_game)
     env.next_episode()
-    assert env.finished == [(scores[0], steps)]
-    assert (env.ale.lives(), env.score, env.history) == (5, 0, [])
+    assert finished(env) == [(scores[0], steps)] and env.origin["rng"] == draws[0]
+    assert (env.ale.lives(), env.emulator.score, env.history) == (5, 0, [])
     assert (env.obs == env.obs[..., :1]).all()
-    assert np.abs(env.obs[..., 0] - dqn.shrink(env.ale.getScreenGrayscale()).astype(int)).mean() < 0.5
+    screen = cv2.resize(env.ale.getScreenGrayscale(), (84, 84), interpolation=cv2.INTER_AREA)
+    assert np.abs(env.obs[..., 0] - screen.astype(int)).mean() < 0.5
 
 
 def test_cleanrl_starts_with_1_to_30_no_ops_and_two_presses():
@@ -147,17 +160,18 @@ def test_a_preset_is_only_a_set_of_values():
     presets = [dqn.checked(dqn.Args(preset=name)) for name in ("pro", "cleanrl", "rainbow")]
     starts = [(args.noop_max, args.fire_on_reset, args.terminal_on_life_loss) for args in presets]
     assert starts == [(0, False, False), (30, True, True), (0, False, True)]
-    values = {name: x["cleanrl"] for name, x in dqn.PRESETS.items() if name != "buffer_size"}
+    values = {name: x[1] for name, x in dqn.PRESETS.items() if name != "buffer_size"}
     by_name, by_value = atari(preset="cleanrl"), atari(preset="pro", **values)
     assert list(play(by_name, 100)) == list(play(by_value, 100)) and np.array_equal(by_name.obs, by_value.obs)
 
 
 def test_modes_and_difficulties_change_the_game_and_others_are_refused_with_those_that_it_has():
     envs = [atari(difficulty=x) for x in (None, 0, 1)]  # the last has a narrower paddle
-    assert (
-        len({env.hold(Action.FIRE).tobytes() for env in envs}) == 2 and atari(full_action_space=True).num_actions == 18
-    )
-    with pytest.raises(dqn.BadInput, match=r"--mode must be one of \[0, 4, 8, .*, 44\] in Breakout, not 1"):
+    assert len({env.advance(1)[1].tobytes() for env in envs}) == 2
+    assert atari(full_action_space=True).num_actions == 18
+    with pytest.raises(
+        dqn.BadInput, match=r"--mode must be one of \[0, 4, 8, .*, 44\] in Breakout, and --difficulty of \[0, 1\]"
+    ):
         atari(mode=1)
 
 
@@ -168,21 +182,65 @@ def test_a_score_goes_on_counting_past_a_million(game, digits):
     for address, two_digits in zip(digits, (0x99, 0x99, 0x50), strict=True):
         env.ale.setRAM(address, two_digits)
     env.step(0)
-    assert 999_950 <= env.score < 10**6
+    assert 999_950 <= env.emulator.score < 10**6
     for _, reward, *_ in play(env, 1500):
-        assert 0 <= reward < 10_000
-        if env.score >= 10**6:
+        assert reward >= 0 and env.emulator.score >= 999_950
+        if env.emulator.score >= 10**6:
             return
     pytest.fail("the score never rolled over")
 
 
-def test_evaluation_asks_the_network_once_for_an_observation_that_keeps_coming():
-    args, asked = dqn.checked(dqn.Args(max_episode_steps=200, eval_epsilon=0, eval_episodes=1)), []
-    dqn.evaluate(args, lambda obs: asked.append(obs.numpy().tobytes()) or 0, 0, [], lambda: None)
-    assert 0 < len(asked) == len(set(asked)) < 20
+@pytest.mark.parametrize("game", ["Backgammon", "VideoCheckers"])
+def test_a_game_with_no_no_op_action_keeps_its_actions_and_still_starts_with_no_ops_and_fire(game):
+    env, pressed = atari(game, preset="cleanrl"), []
+    after_call(env.emulator, "step", None, lambda action: pressed.append(env.emulator._action_set[action]))
+    env.new_game()
+    for action in range(env.num_actions):
+        env.step(action)
+    own = env.ale.getMinimalActionSet()
+    assert [action for action, _ in itertools.groupby(pressed)] == [Action.NOOP, Action.FIRE, own[2], *own]
 
 
-def test_evaluation_of_a_policy_that_never_fires_ends_at_the_cap():
-    args, steps = dqn.checked(dqn.Args(max_episode_steps=300, eval_epsilon=0)), []
-    assert dqn.evaluate(args, lambda obs: 0, 0, [], lambda: steps.append(1)) == [0, 0]
-    assert len(steps) == 600
+class CountingBonus(gym.Wrapper):
+    """It carries a count from game to game, draws from NumPy's global stream, and hides the top of the screen."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.counts = {}
+
+    def step(self, action):
+        frame, reward, *rest = self.env.step(action)
+        self.counts[action] = self.counts.get(action, 0) + 1
+        frame[:10] = np.random.randint(256)
+        return frame, reward + self.counts[action] ** -0.5, *rest
+
+
+def with_wrappers(*wrappers):
+    mine = changed_copy(
+        dqn, {"    return env\n": "    for wrap in WRAPPERS:\n        env = wrap(env)\n    return env\n"}
+    )
+    mine.WRAPPERS = wrappers
+    return mine
+
+
+@both_presets
+def test_a_users_wrappers_resume_evaluate_and_film_and_leave_the_score_alone(preset, tiny):
+    def sticky(env):
+        return gym.wrappers.StickyAction(env, 0.5)
+
+    mine = with_wrappers(CountingBonus, gym.wrappers.NormalizeReward, sticky)
+    flags = dict(preset=preset, env_id="SpaceInvaders", max_episode_steps=50, eval_epsilon=0.5, eval_frequency=0)
+    for steps in (30, 40):
+        stopped_run(mine, steps, **flags)
+    assert_same_run(small_run(mine, **flags, capture_video=True), small_run(mine, "unbroken", **flags))
+    assert not torch.equal(weights("run"), weights(small_run(dqn, "plain", **flags)))
+    ((_, score),) = logged("run", "eval/episodic_return")
+    assert all(x % 5 == 0 for _, x in logged("run", "charts/episodic_return")) and score % 5 == 0
+    assert mine.play(mine.Args(eval_model="run/model.pt", cuda=False)) == [score]
+    assert cv2.VideoCapture("run/videos/final-1.webm").get(cv2.CAP_PROP_FRAME_COUNT) >= 4 * 50
+
+
+def test_a_wrapper_that_changes_the_frames_kind_is_refused():
+    mine = with_wrappers(gym.wrappers.NormalizeObservation)
+    with pytest.raises(mine.BadInput, match=r"frames of \(84, 84\) bytes, not \(84, 84\) of float32"):
+        small_run(mine)

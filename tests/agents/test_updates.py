@@ -5,46 +5,15 @@ import math
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
 import ddqn_pro_atari as ddqn_pro
 import dqn_atari as dqn
 import dqn_fr_atari as fr
+import dqn_gym
 import dqn_per_atari as per
 import dqn_pro_atari as pro
-from support.agents import frame
-
-every_dqn = pytest.mark.parametrize("script", [dqn, pro, ddqn_pro, fr, per], ids=lambda script: script.__name__)
-
-# Q[state, action]. In state 1 the networks prefer different actions, which tells the bootstraps apart.
-ONLINE = [[1.0, 2.0], [4.0, 3.0]]
-TARGET = [[0.5, 1.0], [2.0, 6.0]]
-
-
-class Table(nn.Module):
-    def __init__(self, values):
-        super().__init__()
-        self.q = nn.Parameter(torch.tensor(values, dtype=torch.float64))
-        self.bias = nn.Parameter(torch.zeros(2, dtype=torch.float64))
-
-    def forward(self, states):
-        return self.q[states] + self.bias
-
-
-def table_agent(script, **flags):
-    agent = script.Agent(script.Args(**{"gamma": 0.5} | flags), Table(ONLINE))
-    agent.target_network.q.copy_(torch.tensor(TARGET))
-    return agent
-
-
-def batch_of(script):
-    """0 -(action 0, reward 1)-> 1 goes on; 0 -(action 1, reward 1.5)-> 1 terminates, so its y is 1.5."""
-    rewards, terminated = torch.tensor([[1, 1.5], [0, 1]], dtype=torch.float64)
-    return script.Batch(torch.tensor([0, 0]), torch.tensor([[0], [1]]), rewards, torch.tensor([1, 1]), terminated)
-
-
-def exactly(values):
-    return pytest.approx(np.array(values), abs=1e-12)
+from support.agents import Scripted, frame
+from support.tables import ONLINE, TARGET, Table, batch_of, every_dqn, exactly, table_agent
 
 
 @pytest.mark.parametrize(
@@ -95,6 +64,15 @@ def test_gradient_then_pull_then_adam(script, gradient):
     assert agent.target_network.q.tolist() == TARGET
 
 
+@pytest.mark.parametrize("script", [pro, ddqn_pro, dqn_gym])
+@pytest.mark.parametrize("rate", [0.2, torch.tensor(0.2, dtype=torch.float64)], ids=["number", "tensor"])
+def test_the_pull_follows_the_optimisers_learning_rate(script, rate):
+    agent = table_agent(script, learning_rate=0.1, c=0.4, adam_eps=1e300)  # Adam's step vanishes
+    agent.optimizer.param_groups[0]["lr"] = rate
+    agent.update(batch_of(script))
+    assert agent.q_network.q.tolist() == exactly(np.add(ONLINE, TARGET) / 2)
+
+
 @pytest.mark.parametrize("script", [pro, ddqn_pro])
 def test_the_pull_covers_biases(script):
     agent = table_agent(script, learning_rate=0.1, c=0.4, adam_eps=1e300)  # Adam's step vanishes
@@ -126,29 +104,23 @@ def test_the_online_network_acts():
 
 
 def test_the_network_is_natures():
-    network = dqn.make_agent(dqn.Args(cuda=False), 6).q_network
+    network = dqn.QNetwork(6)
     shapes = [tuple(w.shape) for w in network.parameters()][::2]
     assert shapes == [(32, 4, 8, 8), (64, 32, 4, 4), (64, 64, 3, 3), (512, 3136), (6, 512)]
     obs = torch.randint(256, (2, 84, 84, 4), dtype=torch.uint8)
     torch.testing.assert_close(network(obs), network.network(obs.permute(0, 3, 1, 2).contiguous() / 255))
 
 
-class Chain:
-    """Stands in for the emulator. Action 1 moves 0 -> 1 -> end and earns 5 there; action 0 ends with -1 at once.
+class Chain(Scripted):
+    """Action 1 moves 0 -> 1 -> end and earns 1 there; action 0 ends with -1 at once.
     Every other step is a cut-off, which must not change the values."""
 
-    num_actions, finished, cut_off = 2, [], False
-
-    def __init__(self, *_):
-        self.next_episode()
-
-    def next_episode(self):
-        self.obs = frame(0)
+    num_actions, cut_off = 2, False
 
     def step(self, action):
         arrived = self.obs[0, 0, -1] == 1
         self.obs, self.cut_off = frame(1), not self.cut_off
-        return (5 * int(arrived) if action else -1), bool(arrived or not action), self.cut_off
+        return (int(arrived) if action else -1), bool(arrived or not action), self.cut_off
 
 
 class NewestPixel(Table):
@@ -158,10 +130,10 @@ class NewestPixel(Table):
 
 @every_dqn
 def test_training_learns_known_values(script, monkeypatch):
-    monkeypatch.setattr(script, "Atari", Chain)
+    monkeypatch.setattr(script, "Env", Chain)
     monkeypatch.setattr(script, "make_agent", lambda args, _: script.Agent(args, NewestPixel([[0, 0], [0, 0]])))
     flags = dict(total_timesteps=900, learning_starts=20, train_frequency=1, target_network_frequency=20, batch_size=8)
     flags |= dict(gamma=0.5, learning_rate=0.01, end_e=1.0, buffer_size=300, eval_episodes=0)
     model = torch.load(script.train(script.Args(**flags)) / "model.pt")
-    known = np.array([[-1, 0.5], [-1, 1]])  # 5 clips to 1
+    known = np.array([[-1, 0.5], [-1, 1]])
     assert (model["q"] + model["bias"]).numpy() == pytest.approx(known, abs=0.02)

@@ -1,7 +1,6 @@
 """dqn_gym.py: its one rule, the environments that it takes, its replay, and resuming."""
 
 import math
-import re
 import subprocess
 import sys
 from dataclasses import asdict
@@ -17,9 +16,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dqn_gym
-from support.agents import ROOT, argv, assert_refused, assert_same_run, command, logged, small_run, stopped_run, weights
-from test_replay import episodes
-from test_updates import batch_of, exactly, table_agent
+from support.agents import (
+    argv,
+    assert_refused,
+    assert_same_run,
+    command,
+    episodes,
+    logged,
+    new_replay,
+    small_run,
+    stopped_run,
+    weights,
+)
+from support.envs import Noise, registered
+from support.tables import batch_of, exactly, table_agent
 
 
 @pytest.mark.parametrize(
@@ -64,12 +74,13 @@ def test_the_presets_and_their_networks():
         (
             ["--env-id", "MinAtar/Breakout-v0"],
             (10**6, 2.5e-4, 100_000, 32, 5_000, 4, 4_000, 0.1, None, 100_000, 30, 0.05),
-            [(16, 4, 3, 3), (128, 1024), (2, 128)],
+            [(16, 4, 3, 3), (128, 1024), (6, 128)],
         ),
     ):
         args = dqn_gym.checked(dqn_gym.parse_args(words))
         assert asdict(args).items() >= dict(zip(names.split(), values, strict=True)).items()
-        assert [tuple(w.shape) for w in dqn_gym.make_network(args, 2).parameters()][::2] == shapes
+        network = dqn_gym.make_network(args, dqn_gym.Env(args, np.random.default_rng(0)))
+        assert [tuple(w.shape) for w in network.parameters()][::2] == shapes
     assert dqn_gym.parse_args("--env-id MinAtar/Breakout-v0 --preset classic".split()).batch_size == 128
 
 
@@ -90,28 +101,6 @@ class Chain(gym.Env):
         return 1, reward, bool(arrived or action == 7), bool(self.np_random.random() < 0.5), {}
 
 
-class Noise(gym.Env):
-    """Never ends, and shows samples of any space. Unless it is seeded, it never repeats itself."""
-
-    action_space = spaces.Discrete(3)
-
-    def __init__(self, space, seeded=True):
-        self.observation_space, self.seeded = space, seeded
-
-    def reset(self, seed=None, options=None):
-        super().reset(seed=seed)
-        self.observation_space.seed(seed if self.seeded else None)
-        return self.observation_space.sample(), {}
-
-    def step(self, action):
-        return self.observation_space.sample(), 1, False, False, {}
-
-
-def registered(kind, monkeypatch, **options):
-    monkeypatch.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", kind, kwargs=options))
-    return "Mine-v0"
-
-
 @pytest.mark.parametrize("flags", [{}, {"bootstrap": "online", "kappa": 1, "c": 1}], ids=["DQN", "both"])
 def test_it_learns_known_values_with_unclipped_rewards_across_cut_offs(flags, monkeypatch):
     flags = flags | dict(env_id=registered(Chain, monkeypatch), total_timesteps=600, train_frequency=1, batch_size=16)
@@ -121,37 +110,10 @@ def test_it_learns_known_values_with_unclipped_rewards_across_cut_offs(flags, mo
     assert network(torch.eye(2)).detach().numpy() == pytest.approx(np.array([[-1, 2.5], [-1, 5]]), abs=0.05)
 
 
-@pytest.mark.parametrize(
-    ("space", "first_layer", "scale"),
-    [
-        (spaces.Box(-1, 1, (5,), np.float64), (120, 5), 1),
-        (spaces.Box(0, 9, (2, 3), np.int64), (120, 6), 1),
-        (spaces.Dict(a=spaces.Discrete(3), b=spaces.Tuple([spaces.MultiBinary(2), spaces.Box(0, 1)])), (120, 6), 1),
-        (spaces.Box(0, 255, (8, 9, 3), np.uint8), (16, 3, 3, 3), 1 / 255),
-        (spaces.Box(0, 1, (1, 8, 9), np.float32), (16, 1, 3, 3), 1),
-    ],
-    ids=["vector", "matrix", "nested", "image", "channels first"],
-)
-def test_any_observation_of_a_fixed_size_trains_and_resumes(space, first_layer, scale, monkeypatch):
-    env_id = registered(Noise, monkeypatch, space=space)
-    stopped_run(dqn_gym, 60, env_id=env_id)
-    assert_same_run(small_run(dqn_gym, env_id=env_id), small_run(dqn_gym, "unbroken", env_id=env_id))
-    network = dqn_gym.make_network(dqn_gym.Args(env_id=env_id), 3)
-    assert (next(network.parameters()).shape, network.scale) == (first_layer, scale)
-
-
-def test_the_manuals_own_environment_is_learned(monkeypatch):
-    Path("corridor.py").write_text(re.search(r"```python\n(.*?)```", (ROOT / "docs/gym.md").read_text(), re.DOTALL)[1])
-    monkeypatch.syspath_prepend(".")
-    flags = dict(total_timesteps=1500, learning_starts=100, train_frequency=2, target_network_frequency=50)
-    folder = dqn_gym.train(dqn_gym.Args(env_id="corridor:Corridor-v0", eval_epsilon=0, cuda=False, **flags))
-    assert {score for _, score in logged(folder, "eval/episodic_return")} <= {-5, -6, -7, -8, -9}  # straight there
-
-
 def test_the_time_limit_is_the_flag_or_the_environments_or_10000(monkeypatch):
     def length(env_id, **flags):
         env = dqn_gym.Env(dqn_gym.Args(env_id=env_id, **flags), np.random.default_rng(0))
-        return next(step for step in range(1, 20_000) if env.step(1)[2])
+        return next(step for step in range(1, 20_000) if env.advance(1)[3])
 
     endless = registered(Noise, monkeypatch, space=spaces.Discrete(2))
     assert [length(endless), length("MountainCar-v0"), length("MountainCar-v0", max_episode_steps=250)] == [
@@ -183,8 +145,8 @@ def test_minatars_sticky_action_does_not_outlive_a_reset():
     for action in (1, 3):
         for seed in range(40):
             env.env.unwrapped.game.last_action = action
-            env.start_episode(seed)
-            env.step(0)
+            env.new_game({"seed": seed})
+            env.advance(0)
             outcomes.append(env.obs.tobytes())
     assert outcomes[:40] == outcomes[40:]
 
@@ -195,16 +157,16 @@ def test_an_episode_that_cannot_be_played_again_is_cut_off_and_all_else_is_kept(
     states = [torch.load(stopped_run(dqn_gym, steps, **flags) / "checkpoint.pt") for steps in (61, 2)]
     assert capsys.readouterr().err.count("did not repeat the episode") == 1
     torch.testing.assert_close(states[1]["q_network"], states[0]["q_network"], atol=0, rtol=0)
-    replay = dqn_gym.Replay(dqn_gym.Args(**flags), np.random.default_rng(0))
+    replay = new_replay(dqn_gym, obs=np.zeros(3, np.float32), **flags)
     replay.load_state_dict(states[1]["replay"])
-    follows = (replay.observations[1:63] == replay.next_observations[:62]).all((1, 2))
+    follows = (replay.observations[1:63] == replay.next_observations[:62]).all(1)
     assert np.flatnonzero(~follows).tolist() == np.flatnonzero(replay.timeouts).tolist() == [44, 60]
-    assert len(states[1]["env"]["actions"]) == 2 and replay.size() == 63
+    assert len(states[1]["env"]["actions"]) == 2 and replay.size == 63
 
 
 @given(episodes=episodes, room=st.integers(5, 30), n=st.integers(1, 5))
 def test_the_replay_equals_a_plain_list_of_steps(episodes, room, n):
-    replay = dqn_gym.Replay(dqn_gym.Args(buffer_size=n + room, n_step=n, gamma=0.5), np.random.default_rng(0))
+    replay = new_replay(dqn_gym, obs=np.zeros(4, np.float32), buffer_size=n + room, n_step=n, gamma=0.5)
     steps = []  # each one's reward is its number, and it goes from that number to half more
     for length, terminates in episodes:
         for left in reversed(range(length)):
@@ -215,7 +177,7 @@ def test_the_replay_equals_a_plain_list_of_steps(episodes, room, n):
             if not left:
                 replay.start_episode(replay.obs)
             held = [j for j in range(max(0, i + 1 - n - room), i + 1) if j + steps[j][0] <= i + 1]
-            batch = replay.batch_at(np.flatnonzero(replay.is_whole(np.arange(replay.size()))))
+            batch = replay.batch_at(np.flatnonzero(replay.is_whole(np.arange(replay.size))))
             got = zip(*(x.reshape(len(x), -1)[:, 0].tolist() for x in batch), strict=True) if held else batch.obs
             assert sorted(got) == [
                 (j, j % 2, sum(0.5**k * (j + k) for k in range(m)), j + m - 0.5, ends, m)
@@ -225,11 +187,6 @@ def test_the_replay_equals_a_plain_list_of_steps(episodes, room, n):
             assert not held or set(replay.sample(3).obs[:, 0].tolist()) <= set(held)
 
 
-def test_sampling_ignores_numpys_global_stream():
-    folders = [(np.random.seed(seed), small_run(dqn_gym, str(seed)))[1] for seed in (0, 1)]
-    assert_same_run(*folders)
-
-
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -237,18 +194,16 @@ def test_sampling_ignores_numpys_global_stream():
         ({"env_id": "CartPole"}, ["nearest are CartPole-v"]),
         ({"env_id": "MinAtar/Brakeout-v0"}, ["nearest are MinAtar/Breakout"]),
         ({"env_id": "no_such_package:Mine-v0"}, ["install no_such_package"]),
-        ({"env_id": "LunarLander-v3"}, ["missing", "pip install"]),
-        ({"env_id": "ale_py:ALE/Pong-v5"}, ["dqn_atari.py"]),
-        ({"preset": "pro"}, ["classic or minatar"]),
+        ({"env_id": "LunarLander-v3"}, ["pip install"]),
+        ({"double": True, "bootstrap": "online"}, ["--double does nothing"]),
+        ({"env_kwargs": '{"gravity": 1}'}, ["gravity", "--env-kwargs"]),
         ({"c": 1e-5}, ["--c"]),
         ({"kappa": -1}, ["--kappa"]),
     ],
     ids=str,
 )
 def test_what_cannot_run_is_refused_with_what_would(flags, words):
-    result = command(dqn_gym, argv(**flags))
-    result.err = result.err[result.err.index("error: ") :]  # ALE greets
-    assert_refused(result, *words)
+    assert_refused(command(dqn_gym, argv(**flags)), *words)
     assert not list(Path().iterdir())
 
 

@@ -1,13 +1,11 @@
-"""An agent as people and schedulers start and stop it."""
+"""What surrounds a run: signals, a screen that closes, a model that was moved, and the memory there is."""
 
 import functools
-import json
+import itertools
 import os
 import signal
-import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import dqn_pro_atari as pro
@@ -17,42 +15,13 @@ from support.agents import (
     assert_same_run,
     command,
     contents,
-    every_learner,
+    send,
     small_run,
     stopped_run,
 )
-from test_resume import send
 
 pytestmark = pytest.mark.usefixtures("tiny")
 QUICK = dict(total_timesteps=60, eval_episodes=0)
-
-
-@every_learner
-def test_a_whole_number_in_any_spelling_is_that_number(script):
-    args = script.parse_args("--total-timesteps 1e7 --buffer_size=1_000 --batch-size 8.0 --n-step 1E0".split())
-    assert (
-        json.dumps([args.total_timesteps, args.buffer_size, args.batch_size, args.n_step]) == "[10000000, 1000, 8, 1]"
-    )
-    assert script.parse_args(["--seed", str(2**70 + 1)]).seed == 2**70 + 1
-    args = script.Args(buffer_size=1e3, seed=np.int64(3))
-    args.batch_size = 4.0
-    assert json.dumps([args.buffer_size, args.seed, script.checked(args).batch_size]) == "[1000, 3, 4]"
-
-
-@pytest.mark.parametrize("value", ["1.5", "1e-3", "nan", "inf", "ten", "", "None"])
-def test_any_other_number_is_refused(value):
-    with pytest.raises(pro.BadInput, match="--total-timesteps must be a whole number"):
-        pro.parse_args([f"--total-timesteps={value}"])
-
-
-@pytest.mark.parametrize("name", ["track", "cuda", "fire_on_reset"])
-def test_truth_values_in_every_spelling(name):
-    spellings = {"--{}": True, "--no-{}": False, "--{}=True": True, "--{} FALSE": False, "--no-{0} --{0} true": True}
-    for spelling, truth in spellings.items():
-        args = pro.parse_args([*spelling.format(name).split(), "--c", "1"])
-        assert getattr(args, name) is truth and args.c == 1
-    with pytest.raises(pro.BadInput, match="true or false"):
-        pro.parse_args([f"--{name}=maybe"])
 
 
 @pytest.mark.parametrize("name", ["SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU"])
@@ -92,16 +61,6 @@ def test_nothing_is_lost_for_want_of_a_screen(opener):
     assert_same_run("run", small_run(pro, "seen", **QUICK))
 
 
-def latin_1(_):
-    sys.stdout.reconfigure(encoding="latin-1")
-
-
-@every_learner
-def test_help_in_a_narrow_encoding(script):
-    result = command(script, ["--help"], latin_1)
-    assert result.status == 0 and "--total-timesteps" in result.out
-
-
 @pytest.mark.parametrize("episodes", [0, 1])
 def test_a_finished_run_whose_model_was_moved_away_is_refused(episodes):
     (small_run(pro, total_timesteps=30, eval_episodes=episodes) / "model.pt").rename("mine.pt")
@@ -109,20 +68,6 @@ def test_a_finished_run_whose_model_was_moved_away_is_refused(episodes):
     for steps in (30, 60):
         assert_refused(command(pro, argv(run_dir="run", total_timesteps=steps, eval_episodes=episodes)), "model.pt")
     assert contents("run") == before
-
-
-def test_cleanrls_spelling_of_a_game_gets_a_note_unless_a_preset_is_given(capsys):
-    assert pro.checked(pro.parse_args(["--env-id", "BreakoutNoFrameskip-v4"])).preset == "pro"
-    assert capsys.readouterr().out.count("--preset cleanrl") == 1
-    pro.checked(pro.parse_args(["--env-id", "BreakoutNoFrameskip-v4", "--preset", "pro"]))
-    pro.checked(pro.parse_args(["--env-id", "Breakout"]))
-    assert capsys.readouterr().out == ""
-
-
-@pytest.mark.parametrize(("steps", "noted"), [(100_000, True), (270_000, False)])
-def test_a_run_that_ends_while_epsilon_is_falling_gets_a_note(steps, noted, capsys):
-    stopped_run(pro, 1, total_timesteps=steps, learning_starts=20_000, exploration_steps=None, end_e=0.01)
-    assert ("note: the run ends at epsilon" + " 0.68" * noted in capsys.readouterr().out) == noted
 
 
 @pytest.mark.parametrize(
@@ -143,6 +88,14 @@ def test_the_memory_limit_is_the_least_of_the_machines_and_its_cgroups(groups, f
         Path(name).write_text(text)
     monkeypatch.setattr(pro, "Path", lambda first, *rest: Path(first.lstrip("/"), *rest))
     assert pro.memory_limit() == limit
+
+
+def test_progress_shows_in_a_log_file_and_in_a_long_evaluation(monkeypatch, capsys):
+    clock = itertools.count(step=10)
+    monkeypatch.setattr("tqdm.std.time", lambda: next(clock))
+    small_run(pro, total_timesteps=60)
+    out, err = capsys.readouterr()
+    assert "/60 [" in err and "evaluation game 1: " in err and "final score" in out
 
 
 def test_memory_is_judged_by_what_the_run_will_store_and_only_where_it_starts(monkeypatch):

@@ -1,26 +1,35 @@
 """Choosing a device, and the CUDA branch through its stand-in. test_gpu.py has the tests that need a real GPU."""
 
 import json
+import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dqn_pro_atari as pro
 from support.agents import (
+    LEARNERS,
     ROOT,
+    after_call,
     argv,
     assert_refused,
     assert_same_run,
     changed_copy,
     command,
     contents,
+    every_agent,
     every_learner,
     frame,
+    is_shrunk,
+    logged,
+    new_replay,
     small_run,
     stopped_run,
     weights,
@@ -80,11 +89,9 @@ def test_between_log_lines_only_a_prioritised_replay_reads_an_update_back(tiny, 
 
 
 def test_an_update_of_64_sends_five_frames_a_step_and_copies_none_to_pin_them(monkeypatch):
-    seen, args = pretend_cuda(pro, monkeypatch.setattr), pro.Args(buffer_size=8, cuda=False)
-    replay = pro.Replay(args, np.random.default_rng(0))
-    replay.start_episode(frame(0))
+    seen, replay = pretend_cuda(pro, monkeypatch.setattr), new_replay(pro, buffer_size=8)
     replay.add(1, 1, frame(1), False)
-    sent = pro.OnDevice(pro.make_agent(args, 4), lambda batch: batch)(replay.sample(64))
+    sent = pro.OnDevice(pro.Agent(pro.Args(), pro.QNetwork(4)), lambda batch: batch)(replay.sample(64))
     assert seen.gathered == [64 * 5 * 84 * 84] and sum(seen.copied) < 2000
     assert sent.obs.is_contiguous() and sent.next_obs[0, 0, 0].tolist() == [0, 0, 0, 1]
 
@@ -97,7 +104,9 @@ class NoFloat64(TorchDispatchMode):
 
 
 @every_learner
-def test_nothing_on_the_device_is_float64_which_apples_lack(tiny, script):
+def test_nothing_on_the_device_is_float64_which_apples_lack(tiny, script, monkeypatch):
+    if hasattr(script, "SumTree"):  # whose priorities stay on the host
+        monkeypatch.setattr(script.PrioritisedReplay, "state_dict", dict)
     with NoFloat64():
         small_run(script, total_timesteps=56, eval_episodes=0)
 
@@ -117,15 +126,70 @@ def test_the_default_warns_and_the_folder_records_the_device(tiny, capsys):
     assert "warning" not in capsys.readouterr().err
 
 
-def test_another_thread_count_on_resuming_is_one_warning(tiny, monkeypatch, capsys):
-    stopped_run(pro, 5)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
-    stopped_run(pro, 5, device="cpu")
-    assert capsys.readouterr().err.count("warning: the run started on cpu with 1 threads; on cpu with 8") == 1
+def threads_of(script, monkeypatch, available, steps=2, **flags):
+    """The thread count that a launch trains with, on a machine where torch would take this many."""
+    counts, chosen = [], [available]
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "get_num_threads", lambda: chosen[-1])
+        patch.setattr(torch, "set_num_threads", chosen.append)
+        after_call(script.Replay, "add", 1, lambda *_: counts.append(chosen[-1]), patch.setattr)
+        stopped_run(script, steps, script.__name__, **flags)
+    assert chosen[-1] == available  # the caller's count comes back
+    return counts[0]
 
 
-def test_running_out_of_gpu_memory_is_not_blamed_on_the_checkpoint(tiny, monkeypatch):
-    def out_of_memory(*_):
+@pytest.mark.parametrize(("name", "counts"), [("dqn_gym", [1, 1]), ("dqn_pro_atari", [2, 4])])
+def test_only_a_large_network_gets_several_threads_and_never_many(name, counts, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    monkeypatch.setattr(pro, "QNetwork", pro.QNetwork.__base__ if is_shrunk(pro) else pro.QNetwork)
+    for available, count in zip([2, 64], counts, strict=True):
+        shutil.rmtree(name, ignore_errors=True)
+        assert threads_of(LEARNERS[name], monkeypatch, available) == count
+
+
+def test_a_resumed_run_keeps_its_thread_count_unless_one_is_set(tiny, monkeypatch, capsys):
+    assert threads_of(pro, monkeypatch, 3) == 3  # as OMP_NUM_THREADS had it
+    with monkeypatch.context() as patch:
+        patch.delenv("OMP_NUM_THREADS")
+        assert threads_of(pro, monkeypatch, 8) == 3 and "warning" not in capsys.readouterr().err
+    assert threads_of(pro, monkeypatch, 8) == 8
+    assert capsys.readouterr().err.count("warning: the run started with threads 3, and goes on with 8") == 1
+
+
+def test_idle_threads_spin_only_briefly():
+    environment = {name: x for name, x in os.environ.items() if "OMP_" not in name} | {"OMP_DISPLAY_ENV": "verbose"}
+    result = subprocess.run(
+        [sys.executable, ROOT / "dqn_gym.py", "-h"], env=environment, capture_output=True, text=True
+    )
+    assert {int(count) for count in re.findall(r"GOMP_SPINCOUNT = '(\d+)'", result.stderr)} == {2000}
+
+
+@every_learner
+def test_a_run_on_the_cpu_leaves_a_gpu_alone(tiny, script, monkeypatch):
+    def touched(*_, **__):
+        raise RuntimeError("the GPU is full")
+
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    monkeypatch.setattr(torch.accelerator, "current_stream", touched)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", touched)
+    with pytest.raises(RuntimeError, match="full"):
+        torch.optim.Adam([torch.ones(1)]).step()
+    assert logged(small_run(script, device="cpu", cuda=True, total_timesteps=52), "losses/td_loss")
+
+
+@every_agent
+def test_on_mps_weights_and_inputs_are_contiguous(script, monkeypatch):
+    monkeypatch.setattr(script, "find_device", lambda args: torch.device("mps"))
+    monkeypatch.setattr(torch.nn.Module, "to", lambda module, device: module)  # and so takes no memory_format
+    agent, layouts = script.make_agent(script.Args(), SimpleNamespace(num_actions=4)), []
+    after_call(torch.nn.functional, "conv2d", None, lambda *x: layouts.extend(x[:2]), monkeypatch.setattr)
+    for network in (agent.q_network, agent.target_network):
+        network(torch.from_numpy(frame(0))[None])
+    assert layouts and all(x.is_contiguous() for x in layouts)
+
+
+def test_running_out_of_gpu_memory_while_resuming_loses_nothing(tiny, monkeypatch):
+    def out_of_memory(*_, **__):
         raise torch.OutOfMemoryError("CUDA out of memory")
 
     before = contents(stopped_run(pro, 50))

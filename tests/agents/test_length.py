@@ -1,4 +1,4 @@
-"""A larger --total-timesteps makes a run longer, exactly when that gives the run that was that long from the start."""
+"""A run takes a new --total-timesteps exactly when it will end as one that had that length from the start."""
 
 import functools
 import json
@@ -13,7 +13,6 @@ import torch
 
 import dqn_per_atari as per
 import dqn_pro_atari as pro
-from release import released
 from support.agents import (
     after_call,
     argv,
@@ -65,10 +64,18 @@ def test_a_stopped_run_becomes_the_long_one(long_run, step):
     assert not Path("run/earlier").exists()
 
 
-def test_so_does_one_that_the_release_stopped(long_run, monkeypatch):
-    monkeypatch.setattr(released("dqn_pro_atari"), "QNetwork", pro.QNetwork)
-    stopped_run(released("dqn_pro_atari"), 50, total_timesteps=70)
-    assert torch.equal(weights(small_run(pro)), weights(long_run))
+@pytest.mark.parametrize("steps", [80, 120])
+def test_a_length_with_a_zero_too_many_can_be_lowered_to_the_step_reached(steps):
+    small_run(pro, **SHORT)
+    stopped_run(pro, 10, total_timesteps=1200)
+    assert "it has reached step 80" in refusal(pro, total_timesteps=79)
+    assert_same_run(small_run(pro, total_timesteps=steps), small_run(pro, "right", total_timesteps=steps))
+    assert settings("run") == settings("right")
+
+
+def test_a_length_is_not_lowered_if_a_schedule_would_have_differed():
+    stopped_run(pro, 10, **FRACTION)
+    assert "another pace" in refusal(pro, total_timesteps=60, **FRACTION)
 
 
 @every_learner
@@ -104,7 +111,7 @@ def refusal(script, **flags):
 def test_what_cannot_be_made_longer_is_refused_by_name():
     small_run(pro, total_timesteps=70, eval_episodes=0)
     assert "without --keep-checkpoint" in refusal(pro, eval_episodes=0)
-    assert "--total-timesteps 70 (not 60)" in refusal(pro, total_timesteps=60, eval_episodes=0)
+    assert "must keep --total-timesteps 70" in refusal(pro, total_timesteps=60, eval_episodes=0)
     assert "--gamma 0.99 (not 0.5)" in refusal(pro, gamma=0.5, eval_episodes=0)
 
 

@@ -1,9 +1,7 @@
-"""W&B (the real client, offline), TensorBoard, video, snapshots and --eval-model."""
+"""W&B (the real client, offline) and TensorBoard mirror the log."""
 
 import json
-import shutil
 import signal
-import tracemalloc
 from pathlib import Path
 
 import cv2
@@ -15,16 +13,16 @@ from tensorboard.backend.event_processing import event_accumulator, plugin_event
 import dqn_pro_atari as pro
 from support.agents import (
     argv,
-    assert_refused,
     assert_same_run,
     command,
+    go_on,
     logged,
     rows,
     small_run,
+    stop,
     stopped_run,
     wandb_runs,
 )
-from test_resume import go_on, stop
 
 pytestmark = pytest.mark.usefixtures("tiny")
 GAME = dict(env_id="SpaceInvaders", max_episode_steps=70, eval_frequency=0, eval_episodes=2, eval_epsilon=0.9)
@@ -39,7 +37,7 @@ def test_tracking_and_video_record_everything_as_one_run_and_change_nothing(plai
     flags = GAME | dict(track=True, capture_video=True)
     assert stop(60, **flags).status == 143
     result = go_on(**flags)
-    assert result.status == 0 and "VP80" not in result.err
+    assert result.status == 0
     assert_same_run("run", plain)
 
     config, parts = json.loads(Path("run/config.json").read_text()), wandb_runs()
@@ -49,8 +47,13 @@ def test_tracking_and_video_record_everything_as_one_run_and_change_nothing(plai
     history = parts[0].history + parts[1].history
     assert [row for row in history if "videos" not in row] == rows("run")
     last_values = {name: value for row in rows("run") for name, value in row.items()}
+    scores = [score for _, score in logged("run", "eval/episodic_return")]
+    assert len(set(scores)) == 2 and pro.final_score("run") == sum(scores) / 2
+    last_values["eval/episodic_return"] = sum(scores) / 2  # the final score, and not the last game's
     assert (parts[0].summary | parts[1].summary).items() >= last_values.items()
     assert len(list(Path("wandb").glob("offline-run-*/files/media/videos/*.webm"))) == 2
+
+    assert [part.preempted for part in parts] == [True, False]
 
     for game in (1, 2):
         video = cv2.VideoCapture(f"run/videos/final-{game}.webm")
@@ -85,37 +88,6 @@ def test_a_wandb_failure_is_one_warning(plain, fault):
     assert_same_run("run", plain)
 
 
-def test_eval_model_repeats_the_final_evaluation_and_films_it(plain):
-    shutil.copytree(plain, "run")
-    result = command(pro, ["--eval-model", "run/model.pt", "--capture-video", "--no-cuda"])
-    scores = [score for _, score in logged(plain, "eval/episodic_return")]
-    assert sum(scores) > 0 and f"mean score: {sum(scores) / 2:.2f}" in result.out
-    for game, score in enumerate(scores, 1):
-        assert f"game {game}: {score:g} " in result.out
-    assert len(list(Path("run/videos").glob("*.webm"))) == 2
-    assert pro.play(pro.Args(eval_model=plain / "model.pt", cuda=False)) == scores
-    assert_same_run("run", plain)
-
-
-def test_a_stopped_run_can_be_watched_and_still_goes_on(plain):
-    assert stop(120, **GAME).status == 143  # at its last step, so its weights are the final ones
-    scores = pro.play(pro.Args(eval_model=Path("run/checkpoint.pt"), cuda=False))
-    assert scores == [score for _, score in logged(plain, "eval/episodic_return")]
-    assert go_on(**GAME).status == 0
-    assert_same_run("run", plain)
-
-
-def test_weights_that_do_not_fit_are_refused(plain):
-    assert_refused(command(pro, ["--eval-model", str(plain / "model.pt"), "--env-id", "Pong"]), "SpaceInvaders")
-    shutil.copy(plain / "model.pt", "lone.pt")
-    assert_refused(command(pro, ["--eval-model", "lone.pt", "--env-id", "Breakout"]), "does not fit")
-    assert command(pro, argv(eval_model="lone.pt", env_id="Pong")).status == 0  # six actions too
-    torch.save([1], "list.pt")
-    assert_refused(command(pro, ["--eval-model", "list.pt"]), "does not fit")
-    Path("text.pt").write_text("no weights")
-    assert_refused(command(pro, ["--eval-model", "text.pt"]), "--eval-model", "text.pt")
-
-
 def in_a_wandb_run(script):
     import wandb
 
@@ -135,15 +107,6 @@ def test_a_checkpoints_scores_are_tracked_at_its_own_step():
     stopped_run(pro, 50)
     assert command(pro, ["--eval-model", "run/checkpoint.pt", "--track", "--no-cuda"]).status == 0
     assert [row["global_step"] for row in wandb_runs()[0].history] == [50]
-
-
-def test_a_video_is_written_as_it_is_played_and_stays_out_of_memory():
-    args, video, held = pro.checked(pro.Args(max_episode_steps=60, eval_episodes=1)), Path("long.webm"), []
-    tracemalloc.start()
-    pro.evaluate(args, lambda obs: 0, 0, [video], lambda: held.append(tracemalloc.get_traced_memory()[0]))
-    tracemalloc.stop()
-    assert cv2.VideoCapture(str(video)).get(cv2.CAP_PROP_FRAME_COUNT) == 240
-    assert held[-1] - held[10] < 10 * 210 * 160 * 3  # ten of the 200 frames between them
 
 
 def assert_board_equals_log(folder):
@@ -173,17 +136,3 @@ def test_tensorboard_turned_on_later_gets_the_whole_log_and_changes_nothing(plai
     stopped_run(pro, 100, **GAME)
     assert_same_run(small_run(pro, tensorboard=True, **GAME), plain)
     assert_board_equals_log("run")
-
-
-def test_snapshots_hold_both_networks_and_play_under_their_runs_protocol():
-    flags = GAME | dict(eval_frequency=54, snapshot_frequency=27, full_action_space=True, noop_max=9, difficulty=1)
-    flags |= dict(max_episode_steps=120, eval_episodes=1)
-    stopped_run(pro, 54, **flags)
-    folder = small_run(pro, **flags)
-    assert sorted(int(path.stem) for path in folder.glob("snapshots/*")) == [27, 54, 81, 108]
-    first, second = (torch.load(folder / f"snapshots/{step}.pt", weights_only=True) for step in (27, 54))
-    torch.testing.assert_close(second["q_network"], second["target_network"], atol=0, rtol=0)  # just after a sync
-    assert not torch.equal(*(x["q_network"]["network.0.bias"] for x in (first, second)))
-    for step, score in logged(folder, "eval/episodic_return")[:2]:
-        args = pro.Args(eval_model=folder / f"snapshots/{step}.pt", cuda=False)
-        assert (pro.play(args), args.noop_max, args.difficulty) == ([score], 9, 1) and score > 0

@@ -4,8 +4,17 @@ import pytest
 import torch
 
 import dqn_pro_atari as pro
-from support.agents import assert_same_run, changed_copy, every_learner, logged, small_run, stopped_run, weights
-from test_resume import go_on, stop
+from support.agents import (
+    assert_same_run,
+    changed_copy,
+    every_learner,
+    go_on,
+    logged,
+    small_run,
+    stop,
+    stopped_run,
+    weights,
+)
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
