@@ -1,0 +1,93 @@
+"""Each recipe does what its page says, and resumes exactly."""
+
+import math
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import dqn_fr_atari as fr
+from support.agents import LEARNERS, after_call, assert_same_run, logged, small_run, stopped_run, weights
+from support.cuda_standin import pretend_cuda
+from support.recipes import RECIPES, cooked
+from support.tables import batch_of, exactly, table_agent
+
+QUICK = dict(total_timesteps=80, target_network_frequency=14, eval_episodes=0)
+FLAGS = {"Resets": {"updates_per_reset": 4}, "Action masks": {"env_id": "Taxi-v4", "train_frequency": 4}}
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_changes_what_is_learned_and_resumes_exactly_even_under_graphs(name, monkeypatch):
+    mine, flags = cooked(name), QUICK | FLAGS.get(name, {})
+    unbroken = small_run(mine, "unbroken", **flags)
+    assert not torch.equal(weights(unbroken), weights(small_run(LEARNERS[RECIPES[name][0]], "plain", **QUICK)))
+    stopped_run(mine, 50, **flags)
+    pretend_cuda(mine, monkeypatch.setattr)
+    assert_same_run(small_run(mine, **flags, cuda_graphs=True), unbroken)
+
+
+def test_the_changes_to_dqnpro(tiny):
+    ((_, c),) = logged(small_run(cooked("A c that adapts to the TD error"), "c", **QUICK), "losses/c")
+    assert 0.2 / 2 < c < 0.2 / 1.9  # the running mean has begun to fall from 1
+    agent = torch.load(stopped_run(cooked("Reset Adam at each sync"), 66, **QUICK) / "checkpoint.pt")["agent"]
+    assert agent["optimizer"]["moments"][0]["step"] == 2  # the updates since the sync at step 56
+    as_fr = small_run(cooked("FR's penalty beside the pull"), "mine", c=math.inf, **QUICK)
+    assert torch.equal(weights(as_fr), weights(small_run(fr, "fr", preset="pro", **QUICK)))
+
+
+def test_minto_by_hand():
+    mine = cooked("MINTO")
+    _, stats = table_agent(mine).loss(batch_of(mine))
+    assert stats["td_loss"].tolist() == exactly([(1 + 3 / 2 - 1) ** 2, 0.5**2])  # max(min(2, 4), min(6, 3)) is 3
+
+
+@pytest.mark.parametrize("t", [1, 0.03])
+def test_munchausen_by_hand(t):
+    mine = cooked("Munchausen DQN")
+    agent = table_agent(mine, temperature=t)
+    agent.target_network.q[0, 0] = -1  # so that the first action's bonus is clipped
+    soft_max, bonus = t * math.log(math.exp(2 / t) + math.exp(6 / t)), -t * math.log(1 + math.exp(-2 / t))
+    targets = [1 - 0.9 + soft_max / 2, 1.5 + 0.9 * bonus]
+    assert agent.loss(batch_of(mine))[1]["td_loss"].tolist() == exactly((np.array(targets) - [1, 2]) ** 2)
+
+
+def test_a_reset_renews_the_dense_layers_and_their_moments_and_nothing_else(tiny):
+    mine, flags = cooked("Resets"), QUICK | {"target_network_frequency": 1000}
+    reset, kept = (
+        torch.load(stopped_run(mine, 52, str(every), **flags, updates_per_reset=every) / "checkpoint.pt")
+        for every in (3, 4)  # step 52 has the third update
+    )
+    for name, is_dense in [("network.0.weight", False), ("network.3.weight", True), ("network.3.bias", True)]:
+        assert torch.equal(reset["q_network"][name], kept["q_network"][name]) != is_dense
+        assert torch.equal(reset["q_network"][name], reset["target_network"][name]) == is_dense
+    moments = reset["agent"]["optimizer"]["moments"]
+    assert [(int(x["step"]), bool(x["exp_avg_sq"].any())) for x in moments] == 2 * [(3, True)] + 2 * [(0, False)]
+    assert reset["replay"]["pos"] == kept["replay"]["pos"]
+
+
+def test_boltzmann_actions_by_hand_and_only_in_training(tiny, monkeypatch):
+    mine, chosen, evaluated = cooked("Exploration of your own"), [], []
+    chances = table_agent(mine, temperature=0.5).policy(torch.tensor(0))
+    assert chances.tolist() == exactly([1 / (1 + math.e**2), 1 / (1 + math.e**-2)])
+    monkeypatch.setattr(mine.Agent, "policy", lambda *_: torch.tensor([0, 0.5, 0, 0.5]))
+    after_call(mine.Replay, "add", None, lambda _, action, *__: chosen.append(action))
+    after_call(mine, "epsilon_greedy", None, lambda *_: evaluated.append(1))
+    small_run(mine, eval_frequency=0)
+    assert set(chosen) == {1, 3} and len(evaluated) == 45
+
+
+def test_masked_actions_are_neither_taken_nor_bootstrapped_from(monkeypatch):
+    mine, allowed = cooked("Action masks"), []
+    taxi = type(gym.make("Taxi-v4").unwrapped)
+    step = taxi.step
+    monkeypatch.setattr(taxi, "step", lambda env, a: allowed.append(env.action_mask(env.s)[a]) or step(env, a))
+    small_run(mine, env_id="Taxi-v4", eval_epsilon=0.3)
+    assert len(allowed) == 120 + 2 * 45 and all(allowed)
+
+    network = mine.QNetwork(gym.spaces.Box(0, 1, (3,)), 2, [])
+    network.load_state_dict({"output.weight": torch.zeros(2, 3), "output.bias": torch.tensor([2.0, 6])})
+    first_only, one = torch.tensor([[0.0, 1, 0]]), torch.ones(1)
+    batch = mine.Batch(first_only, torch.tensor([[0]]), rewards=one, next_obs=first_only, terminated=0 * one)
+    _, stats = mine.Agent(mine.Args(gamma=0.25), network).loss(batch)
+    assert stats["td_loss"].tolist() == [(1 + 2 / 4 - 2) ** 2]  # and not 6 / 4

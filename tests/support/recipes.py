@@ -1,0 +1,22 @@
+"""The recipes of docs/recipes.md, applied to copies of the agents."""
+
+import re
+from pathlib import Path
+
+from support.agents import LEARNERS, ROOT, changed_copy
+
+PAGE = (ROOT / "docs/recipes.md").read_text()
+RECIPES = {
+    name: (base, diff) for name, base, diff in re.findall(r"### (.*?)\n.*?--- (\w+).py\n(.*?)```", PAGE, re.DOTALL)
+}
+
+
+def cooked(name):
+    """The recipe's script with its edits, all of which must be above the fold. The copy is also in mine.py."""
+    base, diff = RECIPES[name]
+    changes, top_half = {}, Path(LEARNERS[base].__file__).read_text().partition("# =====")[0]
+    for hunk in re.split(r"@@ .* @@\n", diff)[1:]:
+        old, new = ("".join(x[1:] for x in hunk.splitlines(keepends=True) if x[0] != other) for other in "+-")
+        assert old in top_half
+        changes["\n" + old] = "\n" + new
+    return changed_copy(LEARNERS[base], changes)
