@@ -24,7 +24,7 @@ def stored(monkeypatch):
 
     def unpack(name):
         release, run = name.split("/")
-        with tarfile.open(ROOT / f"tests/data/runs/{release}.tar.xz") as archive:
+        with tarfile.open(ROOT / f"tests/data/agents/{release}.tar.xz") as archive:
             archive.extractall(members=[x for x in archive if x.name.startswith(run)], filter="data")
         config = json.loads(min(Path(run).rglob("config.json")).read_text())
         script = LEARNERS[config["algorithm"]]
