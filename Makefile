@@ -46,3 +46,4 @@ lint: setup
 # Copies the sections below the fold from dqn_atari.py to the other agents.
 sync:
 	python3 tools/sync.py
+	python3 tools/checksums.py

@@ -5,6 +5,7 @@ python tools/evidence.py docs/data/four-rooms     # a results.csv of four_rooms_
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,45 +14,59 @@ import tyro
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import four_rooms_fr as maze
-from plot_results import difference, mean_and_margin
+from dqnpro.errors import BadInput
+from dqnpro.report.agents import PERIOD
+from dqnpro.report.methods import Method, counted, grouped, having, runs_of, tasks_of
+from dqnpro.report.naming import methods_of
+from dqnpro.report.runs import SYNC_DISTANCE, Run
+from dqnpro.report.stats import difference, mean_and_margin
+from dqnpro.report.stored import pair_of, read_pair
+from dqnpro.report.typeset import decimals
 
 
-def read_study(folder: Path) -> pd.DataFrame:
-    """The finished runs, each with its agent, its period and its mean distance between syncs."""
-    runs, curves = (pd.concat(map(pd.read_csv, sorted(folder.rglob(name)))) for name in ("runs.csv", "curves.csv"))
-    distance = curves[curves.metric == "charts/target_update_norm"].groupby("run").value.mean()
-    runs = runs[runs.state == "finished"].join(distance.rename("distance"), on="run")
-    return runs.assign(agent=runs.method.str.partition(" T=")[0], period=runs["config/target_network_frequency"])
+def read_study(folder: Path) -> list[Method]:
+    note = partial(print, "note:", file=sys.stderr)
+    runs = [run for path in sorted(folder.rglob("runs.csv")) for run in read_pair(pair_of(path), note)]
+    return having(methods_of(runs, pool_code=False, note=note), Run.has_result)
 
 
-def with_margin(seeds: pd.Series, digits: int) -> str:
-    mean, margin = mean_and_margin(seeds.to_numpy())
+def sync_distance(run: Run) -> float:
+    return run.curves[SYNC_DISTANCE].values.mean() if SYNC_DISTANCE in run.curves and not run.diverged else np.nan
+
+
+def with_margin(seeds: np.ndarray, digits: int) -> str:
+    mean, margin = mean_and_margin(seeds)
     return f"{mean:.{digits}f}" + (f" ± {margin:.{digits}f}" if np.isfinite(margin) else "")
 
 
-def lead_over(baseline: pd.Series, seeds: pd.Series, digits: int) -> str:
-    value, low, high = difference(seeds.to_numpy(), baseline.to_numpy())
+def lead_over(baseline: np.ndarray, seeds: np.ndarray, digits: int) -> str:
+    value, low, high = difference(seeds, baseline)
     return f"{value:+z.{digits}f}" + (f" ({low:+z.{digits}f} to {high:+z.{digits}f})" if np.isfinite(low) else "")
 
 
-def tables(runs: pd.DataFrame) -> str:
-    digits = 1 if runs.score.abs().max() < 100 else 0
-    baselines = {"DQN": set(runs.agent) - {"DQN"}, "FR": set(runs.agent) & {"FR with the pull"}}
-    leads = {f"minus {name}'s": (name, agents) for name, agents in baselines.items() if agents}
+def tables(methods: list[Method]) -> str:
+    """As in the report, a mean is "none" if one of its runs diverged and the score of random play is unknown."""
+    digits = decimals(np.nanmax([0, *(abs(run.score) for run in runs_of(methods))]))
+    agents = {method.without(PERIOD).name for method in methods}
+    leads = {"DQN": agents - {"DQN"}, "FR": agents & {"FR with the pull"}}
+    leads = {baseline: others for baseline, others in leads.items() if others}
     lines = []
-    for game, of_game in runs.groupby("game"):
-        header = [game, "seeds", "final score", *leads, "distance between syncs"]
+    for task in tasks_of(methods):
+        header = [task, "seeds", "final score", *(f"minus {name}'s" for name in leads), "distance between syncs"]
         lines += [f"| {' | '.join(header)} |", "|---" * len(header) + "|"]
-        for (period, agent), seeds in of_game.groupby(["period", "agent"]):
-            peers = of_game[of_game.period == period]
-            cells = [f"{agent}, T = {period}" if runs.period.nunique() > 1 else agent, str(len(seeds))]
-            cells.append(with_margin(seeds.score, digits))
-            for name, agents in leads.values():
-                cells.append(
-                    lead_over(peers.score[peers.agent == name], seeds.score, digits) if agent in agents else ""
-                )
-            cells.append(with_margin(seeds.distance, 2))
-            lines.append(f"| {' | '.join(cells)} |".replace("-", "−"))
+        periods = grouped((x for x in methods if task in x.tasks), lambda method: method.runs[0].flags[PERIOD])
+        for period, peers in sorted(periods.items()):
+            scores = {method.without(PERIOD).name: method.by_task()[task] for method in peers}
+            for method, (agent, seeds) in zip(peers, scores.items(), strict=True):
+                runs = [run for run in method.runs if run.task == task]
+                cells = [f"{agent}, T = {period}" if len(periods) > 1 else agent, counted(str(len(runs)), runs)]
+                cells.append(with_margin(seeds, digits))
+                for baseline, others in leads.items():
+                    is_compared = agent in others and baseline in scores
+                    cells.append(lead_over(scores[baseline], seeds, digits) if is_compared else "")
+                cells.append(with_margin(np.array([sync_distance(run) for run in runs]), 2))
+                cells = ["none" if cell in ("nan", "+nan") else cell for cell in cells]
+                lines.append(f"| {' | '.join(cells)} |".replace("-", "−"))
         lines.append("")
     return "\n".join(lines)
 
@@ -79,16 +94,20 @@ def four_rooms_table(results: maze.Results) -> str:
     return "\n".join(lines)
 
 
-def main(folder: Path, /) -> None:
+def study_tables(folder: Path) -> str:
     results = maze.read_results(folder / "results.csv") if (folder / "results.csv").exists() else {}
     if {run.method for run in results} == maze.NAMES.keys():
-        print(four_rooms_table(results))
-    elif any(folder.rglob("runs.csv")):
-        print(tables(read_study(folder)))
-    else:
-        print(
-            f"error: {folder} has no results.csv with all four methods, and no runs.csv at any depth", file=sys.stderr
-        )
+        return four_rooms_table(results)
+    if methods := read_study(folder):
+        return tables(methods)
+    raise BadInput(f"{folder} has no results.csv with all four methods, and no runs.csv with results at any depth")
+
+
+def main(folder: Path, /) -> None:
+    try:
+        print(study_tables(folder))
+    except (BadInput, maze.BadInput) as error:
+        print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
 
 

@@ -1,4 +1,4 @@
-"""The manual's examples work, and its links lead somewhere."""
+"""The manual's tables come from the stored studies."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import evidence
 import pandas as pd
 import pytest
 
-from support.agents import ROOT
+from support.reports import ROOT, fake_seeds, report
 
 
 @pytest.mark.parametrize(
@@ -38,24 +38,23 @@ def test_the_scores_of_the_quick_check_come_from_its_data():
     [
         (  # The margins are t(2) × 10 / √3 = 16.9, and t(4) × √(200 / 3) = 17.4.
             {("DQN", 5): [0, 10, 20], ("FR", 5): [-100, -90, -80], ("DQN", 6): [99]},
-            "| FR, T = 5 | 3 | −90 ± 17 | −100 (−117 to −83) | 1.50 ± 0.00 |",
+            "| FR, T = 5 | 3 | −90 ± 17 | −100 (−117 to −83) | 0.50 ± 0.00 |",
         ),
         (  # Two seeds give no interval.
             {("DQN", 5): [1, 2], ("FR", 5): [4, 6], ("FR with the pull", 5): [3, 3.4]},
-            "| FR with the pull | 2 | 3.2 | +1.7 | −1.8 | 1.50 |",
+            "| FR with the pull | 2 | 3.20 | +1.70 | −1.80 | 0.50 |",
         ),
+        ({("DQN", 5): [1, 2, 3], ("FR", 5): [9, 9, None]}, "| FR | 3 (1 of 3 diverged) | none | none | none |"),
     ],
 )
 def test_a_studys_table_by_hand(scores, row, capsys):
-    runs, curves = ["run,method,game,state,score,config/target_network_frequency"], ["run,metric,value"]
+    fr = {"bootstrap": "online", "kappa": 1.0}
+    flags = {"DQN": {}, "FR": fr, "FR with the pull": fr | {"c": 1.0}}
     for (agent, period), seeds in scores.items():
-        for score in seeds:
-            name = f"r{len(runs)}"
-            runs.append(f"{name},{agent} T={period},Maze-v0,finished,{score},{period}")
-            curves += [f"{name},charts/target_update_norm,{x}" for x in (1, 2)] + [f"{name},charts/episodic_return,9"]
-    Path("runs.csv").write_text("\n".join([*runs, "r99,FR T=5,Maze-v0,unfinished,,5"]))
-    Path("curves.csv").write_text("\n".join(curves))
-    evidence.main(Path())
+        fake_seeds(seeds, "dqn_gym", "Maze-v0", target_network_frequency=period, **flags[agent])
+    fake_seeds([7], "dqn_gym", "Maze-v0", first_seed=9, end="checkpoint.pt", target_network_frequency=5, **fr)
+    report("runs", "--out", "data")
+    evidence.main(Path("data"))
     assert row in capsys.readouterr().out
 
 

@@ -1,0 +1,133 @@
+"""What a run's flags say about it: its agent, its settings and its protocol."""
+
+import math
+import zlib
+from typing import Any, NamedTuple
+
+Settings = dict[str, Any]  # by the flag's name in config.json
+
+BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
+USERS_COLOURS = ("#882255", "#999933", "#332288", "#8C510A", "#AA4499")
+
+
+class Agent(NamedTuple):
+    base: str = "dqn"  # or polyak, per, c51, rainbow, or the file name of a user's script
+    double: bool = False
+    online: bool = False  # it bootstraps from the online network
+    penalty: bool = False
+    pull: bool = False
+
+    @property
+    def name(self) -> str:
+        if self in AGENTS:
+            return AGENTS[self][0]
+        stem = self.base.removesuffix(".py")
+        return self.base if any(stem == name for name, _ in AGENTS.values()) else stem
+
+    @property
+    def colour(self) -> str:
+        return AGENTS[self][1] if self in AGENTS else USERS_COLOURS[zlib.crc32(self.name.encode()) % len(USERS_COLOURS)]
+
+    @property
+    def baseline(self) -> "Agent | None":
+        if self.pull:
+            return self._replace(pull=False)
+        if self.penalty:
+            return self._replace(penalty=False, online=False)
+        return Agent() if self.double else None
+
+
+AGENTS = {
+    Agent():                                     ("DQN",                      BLUE),
+    Agent(pull=True):                            ("DQNPro",                   RED),
+    Agent(double=True):                          ("DDQN",                     SKY),
+    Agent(double=True, pull=True):               ("DDQNPro",                  ORANGE),
+    Agent(online=True):                          ("DQL",                      BLACK),
+    Agent(online=True, pull=True):               ("DQL with the pull",        ORANGE),
+    Agent(online=True, penalty=True):            ("FR",                       GREEN),
+    Agent(online=True, penalty=True, pull=True): ("FR with the pull",         PINK),
+    Agent(penalty=True):                         ("DQN + output penalty",     ORANGE),
+    Agent(penalty=True, pull=True):              ("DQNPro + output penalty",  BLACK),
+    Agent(double=True, penalty=True):            ("DDQN + output penalty",    GREEN),
+    Agent(double=True, penalty=True, pull=True): ("DDQNPro + output penalty", PINK),
+    Agent("polyak"):                             ("Polyak",                   BLACK),
+    Agent("per"):                                ("PER",                      PINK),
+    Agent("c51"):                                ("C51",                      BLACK),
+    Agent("c51", pull=True):                     ("C51 Pro",                  GREEN),
+    Agent("rainbow"):                            ("Rainbow",                  SKY),
+    Agent("rainbow", pull=True):                 ("Rainbow Pro",              ORANGE),
+}  # fmt: skip
+# Our scripts, with the flags that choose each one's agent.
+SCRIPTS = {
+    "dqn_atari": [],
+    "dqn_pro_atari": ["c"],
+    "ddqn_pro_atari": ["c"],
+    "dqn_fr_atari": ["kappa", "bootstrap"],
+    "dqn_per_atari": [],
+    "rainbow_pro_atari": ["c", "n_step", "prioritised"],
+    "dqn_gym": ["c", "kappa", "bootstrap", "double"],
+}
+
+PERIOD = "target_network_frequency"
+SYMBOLS = {PERIOD: "T", "kappa": "κ", "gamma": "γ", "end_e": "ε", "tau": "τ", "total_timesteps": "steps"}
+PROTOCOL = """preset total_timesteps sticky_actions max_episode_steps eval_epsilon noop_max fire_on_reset
+    terminal_on_life_loss full_action_space mode difficulty""".split()
+# Flags that older runs lack, with the values that those runs had.
+USUAL: Settings = {"n_step": 1, "gradient_steps": 1, "full_action_space": False, "mode": None, "difficulty": None}
+USUAL |= {"hidden_sizes": None, "obs_layout": "auto"}
+USUAL_BY_PRESET: dict[str, Settings] = {
+    "pro": {"noop_max": 0, "fire_on_reset": False, "terminal_on_life_loss": False},
+    "cleanrl": {"noop_max": 30, "fire_on_reset": True, "terminal_on_life_loss": True},
+    "rainbow": {"noop_max": 0, "fire_on_reset": False, "terminal_on_life_loss": True},
+    "atari100k": {"noop_max": 30, "fire_on_reset": False, "terminal_on_life_loss": True},
+}
+
+
+def usual(flags: Settings) -> Settings:
+    return USUAL | USUAL_BY_PRESET.get(flags.get("preset", ""), {})
+
+
+def agent_of(script: str, flags: Settings) -> Agent:
+    if script not in SCRIPTS:
+        return Agent(f"{script}.py")
+    if script == "dqn_per_atari":
+        return Agent("per")
+    own = {flag: flags[flag] for flag in SCRIPTS[script] if flag in flags}
+    pull = own.get("c", math.inf) != math.inf
+    if script == "rainbow_pro_atari":
+        return Agent("c51" if own.get("n_step") == 1 and not own.get("prioritised") else "rainbow", pull=pull)
+    online = own.get("bootstrap") == "online"
+    double = script == "ddqn_pro_atari" or (own.get("double", False) and not online)  # online, it changes nothing
+    agent = Agent(double=double, online=online, penalty=bool(own.get("kappa")), pull=pull)
+    return Agent("polyak") if agent == Agent() and flags.get("tau", 1) < 1 else agent
+
+
+def strengths(agent: Agent) -> set[str]:
+    """The flags that choose this agent, and whose values its name leaves open."""
+    rainbow = agent.base == "rainbow"
+    has = {"c": agent.pull, "kappa": agent.penalty, "n_step": rainbow, "prioritised": rainbow}
+    return {flag for flag in has if has[flag]}
+
+
+def settings_of(script: str, flags: Settings) -> Settings:
+    """The flags that make a method: not those that its agent's name or its preset implies, nor those of the task."""
+    agent = agent_of(script, flags)
+    implied = {flag for flag, value in (usual(flags) | {"tau": 1}).items() if flags.get(flag) == value}
+    implied.update(SCRIPTS.get(script, []), ["env_kwargs"])
+    implied -= strengths(agent)
+    if agent == Agent(online=True):  # it has no lagging network
+        implied.add(PERIOD)
+    kept = {flag: x for flag, x in flags.items() if flag not in implied}
+    return {flag: float(f"{x:.12g}") if isinstance(x, float) else x for flag, x in kept.items()}  # a spreadsheet rounds
+
+
+def protocol_of(settings: Settings) -> Settings:
+    protocol = {flag: settings[flag] for flag in PROTOCOL if flag in settings}
+    if isinstance(protocol.get("mode"), str):  # a user's own flag: ALE's modes are numbers
+        del protocol["mode"]
+    return protocol
+
+
+def describe(settings: Settings) -> str:
+    texts = {flag: f"{x:.12g}" if isinstance(x, float) else x for flag, x in settings.items()}
+    return " ".join(f"{SYMBOLS.get(flag, flag)}={text}" for flag, text in texts.items())

@@ -1,0 +1,58 @@
+"""Dopamine's published training curves."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dqnpro.errors import BadInput
+from dqnpro.games import RANDOM_AND_HUMAN
+from dqnpro.report.folders import Note
+from dqnpro.report.methods import Method, all_flags, tasks_of
+
+AGENTS = {"DQN (Adam)": "DQN (Adam + MSE in JAX)", "C51": "C51", "Rainbow": "Rainbow"}  # their "DQN" has RMSProp
+ITERATION = 250_000  # steps
+PROTOCOL = {"sticky_actions": 0.25, "max_episode_steps": 27_000, "noop_max": 0, "fire_on_reset": False}
+PROTOCOL |= {"terminal_on_life_loss": False, "full_action_space": False}
+Iterations = dict[str, pd.Series]  # for each agent, its mean return by iteration
+Dopamine = dict[str, Iterations]  # by game
+
+
+def read_dopamine(folder: Path) -> Dopamine:
+    dopamine = {}
+    for game in RANDOM_AND_HUMAN:
+        if (path := folder / f"{game.lower()}.json").exists():
+            try:
+                means = pd.DataFrame(json.loads(path.read_bytes())).groupby(["Agent", "Iteration"]).Value.mean()
+                dopamine[game] = {name: means[agent] for name, agent in AGENTS.items()}
+            except (ValueError, KeyError, TypeError, AttributeError) as error:
+                raise BadInput(f"--dopamine: {path} does not hold Dopamine's curves ({error!r})") from error
+    if not dopamine:
+        raise BadInput(f"--dopamine must be a folder with files such as breakout.json, and {folder} has none")
+    return dopamine
+
+
+def has_its_protocol(method: Method) -> bool:
+    flags = all_flags(method)
+    return PROTOCOL.items() <= flags.items() and not flags["mode"] and not flags["difficulty"]
+
+
+def scaled_to_rainbow(values: Any, game: str, dopamine: Dopamine) -> Any:
+    random, _ = RANDOM_AND_HUMAN[game]
+    return (values - random) / (dopamine[game]["Rainbow"].max() - random)
+
+
+def scalable(dopamine: Dopamine, methods: list[Method], note: Note) -> Dopamine:
+    """The games that can be scaled to Rainbow's best and averaged."""
+    reasons = {}
+    for game in tasks_of(methods):
+        if game not in dopamine:
+            reasons[game] = "Dopamine's files lack it"
+        elif dopamine[game]["Rainbow"].max() <= RANDOM_AND_HUMAN[game][0]:
+            reasons[game] = "Rainbow's best does not beat random play"
+        elif not all(game in method.tasks for method in methods):
+            reasons[game] = "not every method has a curve"
+    if reasons:
+        note("beside_rainbow leaves out " + ", ".join(f"{game} ({reason})" for game, reason in reasons.items()))
+    return {game: dopamine[game] for game in tasks_of(methods) if game not in reasons}

@@ -1,0 +1,158 @@
+"""Sorts runs into tasks and methods, and names each by what tells it from the others."""
+
+import json
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dqnpro.errors import BadInput
+from dqnpro.report.agents import Agent, Settings, usual
+from dqnpro.report.folders import Note
+from dqnpro.report.methods import Method, by_protocol, grouped, having, runs_of, tasks_of
+from dqnpro.report.runs import ENDED, Run
+
+
+def assumed(values: Sequence[Any], families: Sequence[Hashable]) -> list[Any]:
+    """Older runs recorded less. Each None becomes the value that the rest of its family agree on, if they do."""
+    members = list(zip(families, values, strict=True))
+    known = grouped({member for member in members if member[1] is not None}, lambda member: member[0])
+    agreed = {family: found[0][1] for family, found in known.items() if len(found) == 1}
+    return [agreed.get(family) if value is None else value for family, value in members]
+
+
+def with_variants(runs: list[Run], pool_code: bool, note: Note) -> list[Run]:
+    """One environment id is several tasks, if its arguments or its code differ."""
+    kwargs = assumed([run.env_kwargs for run in runs], [(run.game, run.flags.get("env_kwargs", "{}")) for run in runs])
+    codes = assumed([run.env_code for run in runs], [(run.game, x) for run, x in zip(runs, kwargs, strict=True)])
+    words = {}
+    for run, arguments, code in zip(runs, kwargs, codes, strict=True):
+        words[run] = [f"{name}={json.dumps(value)}" for name, value in json.loads(arguments or "{}").items()]
+        words[run] += [f"code={code}"] if code and not pool_code else []
+    variants: dict[Run, str] = {}
+    for game, own in grouped(runs, lambda run: run.game).items():
+        common = set.intersection(*(set(words[run]) for run in own))
+        variants |= {run: " ".join(word for word in words[run] if word not in common) for run in own}
+        if (count := len({variants[run] for run in own})) > 1:
+            note(f"{game} is {count} tasks, since its arguments or code differ; --pool-code overlooks the code")
+    return [replace(run, variant=variants[run]) for run in runs]
+
+
+def code_versions(runs: list[Run]) -> list[str]:
+    """Each run's version of its script, or "" if it is ours, or not known to be any other."""
+    codes = assumed([run.code for run in runs], [(run.script, run.script_crc) for run in runs])
+    codes = assumed(codes, [run.script for run in runs])
+    return ["" if code in (None, run.script) else code for run, code in zip(runs, codes, strict=True)]
+
+
+def with_new_flags(runs: list[Run]) -> dict[Run, Settings]:
+    """Each run's settings. One from before a flag existed has its default, if later runs of its agent agree on one."""
+    settings: dict[Run, Settings] = {}
+    for family in grouped(runs, lambda run: (run.agent, run.flags.get("preset"))).values():
+        seen = {(flag, value) for run in family for flag, value in run.settings.items() if run.at_default(flag)}
+        defaults = [found[0] for found in grouped(seen, lambda item: item[0]).values() if len(found) == 1]
+        settings |= {run: run.settings | {flag: x for flag, x in defaults if flag not in run.flags} for run in family}
+    return settings
+
+
+def spelled(value: Any, others: set[Any]) -> str:
+    """A number with more digits than anybody types is cut to three, unless it then reads like another."""
+    if not isinstance(value, float):
+        return str(value)
+    alike = [x for x in others if isinstance(x, float) and f"{x:.3g}" == f"{value:.3g}"]
+    return f"{value:.12g}" if len(alike) > 1 or float(f"{value:.6g}") == value else f"{value:.3g}"
+
+
+def told_apart(method: Method, methods: list[Method]) -> Method:
+    """The method, with a name that shows what tells it from the others."""
+    peers = [x for x in methods if x.settings.get("preset") == method.settings.get("preset")]
+    changed = {flag for run in method.runs for flag in run.changed or ()}
+    shown = {}
+    for flag, value in sorted(method.settings.items()):
+        values = {x.settings[flag] for x in (methods if flag == "preset" else peers) if flag in x.settings}
+        some_lack_it = any(flag not in x.settings for x in peers if x.agent == method.agent)
+        if len(values) > 1 or some_lack_it or flag in changed & usual(method.settings).keys():
+            shown[flag] = spelled(value, values)
+    scripts = {run.script for run in method.runs}
+    kin = [x for x in methods if x.agent == method.agent or any(run.script in scripts for run in x.runs)]
+    return replace(method, shown=shown, shows_code=bool(method.code) and any(x.code != method.code for x in kin))
+
+
+def place(method: Method) -> tuple[Any, ...]:
+    values = [(flag, method.settings[flag], text) for flag, text in method.shown.items()]
+    return (
+        method.agent.name,
+        [(flag, x if isinstance(x, int | float) else 0, text) for flag, x, text in values],
+        method.code,
+    )
+
+
+def methods_of(runs: list[Run], pool_code: bool, note: Note) -> list[Method]:
+    """Of two copies of a run, one that has ended is kept, and then the earlier in the list."""
+    runs = with_variants(sorted(runs, key=lambda run: run.state not in ENDED), pool_code, note)
+    settings = with_new_flags(runs)
+    codes = dict(zip(runs, [""] * len(runs) if pool_code else code_versions(runs), strict=True))
+    with_fr = any(run.agent.online for run in runs)
+    methods = []
+    groups = grouped(runs, lambda run: (run.agent, frozenset(settings[run].items()), codes[run]))
+    for (agent, _, code), own in groups.items():
+        copies = grouped(own, lambda run: (run.task, run.seed)).values()
+        for kept, *others in copies:
+            for run in (run for run in others if run.folder != kept.folder or not kept.supersedes(run)):
+                note(f"{run.folder}: left out, since {kept.folder} holds the same settings, game and seed")
+        as_tn = with_fr and agent == Agent() and own[0].flags.get("preset") == "cleanrl"  # as the FR paper calls it
+        title = "DQN (TN)" if as_tn else agent.name
+        methods.append(Method([kept for kept, *_ in copies], agent, settings[own[0]], code, title, shown={}))
+    return sorted((told_apart(method, methods) for method in methods), key=place)
+
+
+def note_gaps(methods: list[Method], note: Note) -> None:
+    if len(protocols := by_protocol(methods)) > 1:
+        note(f"these runs have different protocols or lengths, which are kept apart: {'; '.join(protocols)}")
+    if others := tasks_of(having(methods, lambda run: math.isnan(run.random))):
+        note(f"no human score is known for {', '.join(others)}, so only their raw scores are reported")
+    played = {protocol: set(tasks_of(having(own, Run.has_result))) for protocol, own in protocols.items()}
+    for run in runs_of(having(methods, lambda run: not run.has_result())):
+        note(f"{run.folder}: {run.state} at step {run.last_step}, and has no final score")
+    for method in methods:
+        if missing := sorted(played[method.protocol] - method.by_task().keys()):
+            note(f"{method.name} is missing {', '.join(missing)}; its figures cover the games that it has")
+        if method.shows_code:
+            script = method.runs[0].folder / "script.py"
+            note(f"{method.name} is kept apart from other versions of its code (see {script}); --pool-code pools them")
+        for own in grouped(method.runs, lambda run: run.script).values():
+            if len({run.script_crc for run in own}) > 1 and any(run.code is None for run in own):
+                note(f"{method.name} pools stored runs whose script.py differs, since their pair does not say how")
+        if count := sum(run.diverged for run in method.runs):
+            note(
+                f"{method.name}: {count} of {len(method.runs)} runs diverged: they lose every comparison of runs and "
+                "score as random play, and where that score is unknown, the method has no mean on their game"
+            )
+
+
+def arranged(methods: list[Method], rename: dict[str, str], order: Sequence[str], baseline: str | None) -> list[Method]:
+    """The methods under the user's names, in the user's order, with the user's baseline marked."""
+    new, names = {}, {}
+    for method in methods:
+        in_full = replace(method, shown={flag: method.settings[flag] for flag in method.shown}).name  # not rounded
+        title = rename.get(method.title, rename.get(method.agent.name, method.title))
+        new[method] = replace(method, title=title, renamed=rename.get(method.name, rename.get(in_full, "")))
+        names[method] = [method.name, in_full, method.title, method.agent.name]
+
+    def named(name: str, flag: str) -> list[Method]:
+        """Those with this name, or else those with an agent of this name."""
+        exactly = [x for x in methods if name == new[x].name] or [x for x in methods if name in names[x][:2]]
+        if found := exactly or [x for x in methods if name == new[x].title] or [x for x in methods if name in names[x]]:
+            return found
+        raise BadInput(f"{flag}: there is no method or agent {name!r}; the methods are {[x.name for x in methods]}")
+
+    for old, name in rename.items():
+        named(old, "--rename")
+        if not name.strip():
+            raise BadInput(f"--rename needs a new name for {old!r}")
+    titles = {(method.title, method.agent) for method in new.values()}
+    if len({method.name for method in new.values()}) < len(methods) or len(dict(titles)) < len(titles):
+        raise BadInput("--rename must not give two methods or agents the same name")
+    chosen = [] if baseline is None else named(baseline, "--baseline")
+    first = [method for name in order for method in named(name, "--order")]
+    return [replace(new[method], is_baseline=method in chosen) for method in dict.fromkeys(first + methods)]

@@ -1,0 +1,128 @@
+"""A run and its curves, whether they come from a run folder or from a stored pair."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dqnpro.games import RANDOM_AND_HUMAN
+from dqnpro.report.agents import Agent, Settings, agent_of, protocol_of, settings_of
+
+BINS = 50
+RETURNS = {"evaluation": "eval/episodic_return", "training": "charts/episodic_return"}
+SYNC_DISTANCE = "charts/target_update_norm"
+STATES = ("finished", "diverged", "unfinished", "truncated")  # a truncated run finished, but its log breaks off
+ENDED = STATES[:2]
+
+
+class Curve(NamedTuple):
+    steps: np.ndarray = np.empty(0)
+    values: np.ndarray = np.empty(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    folder: Path
+    script: str  # its file's name, without .py
+    game: str
+    seed: int
+    flags: Settings  # all that can change what is learned, but for the game and the seed
+    changed: frozenset[str] | None  # the flags that are not at their defaults; here and below, None is "not recorded"
+    script_crc: int  # of the bytes of script.py
+    code: str | None  # the versions of its script that it ran under
+    env_kwargs: str | None  # the environment's arguments, as JSON
+    env_code: str | None  # the version of the environment's module
+    state: str
+    last_step: int  # its length if it has ended, and otherwise how far it has got
+    last_evals: int  # how many evaluations make its final score
+    final_score: float  # NaN unless it finished
+    final_q: float
+    returns: str  # the kind that its learning curve shows
+    curves: dict[str, Curve]  # by metric, with a point for each bin in which something was measured
+    variant: str = ""  # what tells its environment from others of the same id in this report
+
+    @property
+    def task(self) -> str:
+        return f"{self.game} {self.variant}".strip()
+
+    @cached_property
+    def agent(self) -> Agent:
+        return agent_of(self.script, self.flags)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return settings_of(self.script, self.flags)
+
+    @cached_property
+    def random_and_human(self) -> tuple[float, float]:
+        """Their scores, which are known only for the usual form of an Atari game."""
+        protocol = protocol_of(self.settings)
+        is_usual = "sticky_actions" in protocol and not protocol.get("mode") and not protocol.get("difficulty")
+        return RANDOM_AND_HUMAN[self.game] if is_usual and self.game in RANDOM_AND_HUMAN else (math.nan, math.nan)
+
+    @property
+    def random(self) -> float:
+        return self.random_and_human[0]
+
+    @property
+    def diverged(self) -> bool:
+        return self.state == "diverged"
+
+    @property
+    def score(self) -> float:
+        """A diverged run scores as random play. Where that is unknown, so is every mean that the run is part of."""
+        return self.random if self.diverged else self.final_score
+
+    @property
+    def normalised(self) -> float:
+        random, human = self.random_and_human
+        return (self.score - random) / (human - random)
+
+    def has_result(self) -> bool:
+        return self.diverged or not math.isnan(self.score)
+
+    def is_normalised(self) -> bool:
+        return not math.isnan(self.normalised)
+
+    def supersedes(self, other: "Run") -> bool:
+        """Of two with the same flags and seed: whether this is the other, perhaps further on or scored another way."""
+        same_score = self.last_evals != other.last_evals or np.isclose(self.score, other.score, equal_nan=True)
+        same_end = self.state == other.state and np.isclose(self.final_q, other.final_q, equal_nan=True)
+        return not other.has_result() or bool(same_score and same_end)
+
+    def at_default(self, flag: str) -> bool:
+        return self.changed is not None and flag not in self.changed
+
+
+def bin_means(steps: np.ndarray, values: np.ndarray, span: int) -> np.ndarray:
+    """The mean in each bin of the steps up to span, or NaN where nothing was measured."""
+    bins = np.clip((steps - 1) * BINS // span, 0, BINS - 1).astype(int)
+    counts = np.bincount(bins, minlength=BINS)
+    return np.bincount(bins, values, BINS) / np.where(counts, counts, np.nan)
+
+
+def binned(curve: Curve, span: int) -> Curve:
+    steps, values = (bin_means(curve.steps, column, span) for column in curve)
+    return Curve(steps[np.isfinite(steps)].round(), values[np.isfinite(steps)])
+
+
+def aligned(runs: Sequence[Run], metric: str) -> Curve:
+    """The steps of the bins in which any of the runs measured this metric, and their [run, bin] values."""
+    span = max(run.last_step for run in runs)
+    curves = [run.curves.get(metric, Curve()) for run in runs]
+    values = np.array([bin_means(*curve, span) for curve in curves])
+    for run, row in zip(runs, values, strict=True):
+        measured = np.flatnonzero(np.isfinite(row))
+        after = run.random if run.diverged and metric in RETURNS.values() else math.nan
+        if measured.size:
+            after = row[measured[-1]] if run.state == "finished" else after
+            row[:] = np.interp(range(BINS), measured, row[measured], left=math.nan, right=after)
+        else:
+            row[:] = after
+    steps = np.concatenate([curve.steps for curve in curves])
+    steps = bin_means(steps, steps, span)
+    return Curve(steps[np.isfinite(steps)], values[:, np.isfinite(steps)])

@@ -1,0 +1,78 @@
+"""CSV files, as people and spreadsheets save them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from dqnpro.errors import BadInput
+
+FORMULA = re.compile(r"'*\s*[=+@-]")  # a spreadsheet would run text that starts like this, but for an apostrophe
+DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,\d+([eE][-+]?\d+)?")
+
+
+class Row(NamedTuple):
+    path: Path
+    line: int
+    cells: dict[str, str]  # by column
+
+    def error(self, cause: str) -> BadInput:
+        return BadInput(f"{self.path}, line {self.line}: {cause}")
+
+    def refusal(self, column: str, wanted: str) -> BadInput:
+        text = self.cells[column]
+        remedy = "; save it without decimal commas or thousands separators" if DECIMAL_COMMA.fullmatch(text) else ""
+        return self.error(f"{column} must be {wanted}, not {text!r}{remedy}")
+
+    def number(self, column: str, whole: bool = False) -> Any:
+        with suppress(ValueError):
+            value = float(self.cells[column])
+            if math.isfinite(value) and (value.is_integer() or not whole):
+                return int(value) if whole else value
+        raise self.refusal(column, "a plain whole number" if whole else "a plain number")
+
+    def one_of(self, column: str, choices: Collection[str]) -> str:
+        if self.cells[column] not in choices:
+            raise self.refusal(column, f"one of {', '.join(choices)}")
+        return self.cells[column]
+
+
+def read_rows(path: Path, column: Callable[[str], str] = str) -> list[Row]:
+    """The rows that are not empty. The first of them names the columns, as `column` spells its cells."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        blank = text.removesuffix(text.lstrip()).count(
+            "\n"
+        )  # pandas tells the separator from the first line that it reads
+        options = {"header": None, "dtype": object, "keep_default_na": False, "skip_blank_lines": False}
+        table = pd.read_csv(
+            io.StringIO(text), sep=None, engine="python", skiprows=blank, skipinitialspace=True, **options
+        )
+    except UnicodeError as error:
+        raise BadInput(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from error
+    except (ValueError, csv.Error) as error:
+        advice = "its first line must name the columns, and a cell that holds a comma, such as 1,234, needs quotes"
+        raise BadInput(f"{path} is not a table ({str(error).strip()}); {advice}") from error
+    header, rows = list[str](), []
+    for line, read in enumerate(table.to_numpy().tolist(), blank + 1):
+        cells = [x.strip() for x in read if isinstance(x, str)]  # pandas fills up a short row
+        cells = [x.removeprefix("'") if FORMULA.match(x) else x for x in cells]
+        if any(cells) and not header:
+            header = list(map(column, cells))
+            if twice := [name for name in header if name and header.count(name) > 1]:
+                raise BadInput(f"{path}, line {line}: two columns are named {twice[0]}")
+        elif any(cells):
+            rows.append(Row(path, line, dict(zip(header, cells, strict=False))))
+            if any(header[len(cells) :]):
+                raise rows[-1].error(f"this row has {len(cells)} cells, and the header has {len(header)}")
+    return rows
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    table.map(lambda x: f"'{x}" if isinstance(x, str) and FORMULA.match(x) else x).to_csv(path, index=False)

@@ -1,0 +1,170 @@
+"""The stored pair, runs.csv and curves.csv, which holds the runs without their folders."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dqnpro.errors import BadInput
+from dqnpro.report.folders import Note, comparable
+from dqnpro.report.methods import Method, grouped
+from dqnpro.report.runs import RETURNS, STATES, Curve, Run
+from dqnpro.report.sheets import Row, read_rows, write_csv
+
+RUN_COLUMNS = """run game seed state score q last_evals returns last_step points folder algorithm script_crc changed
+    config/total_timesteps""".split()
+CURVE_COLUMNS = ["run", "metric", "step", "value"]
+WORDS = {"true": True, "false": False, "null": None}
+BARE_TEXT = re.compile(r"[A-Za-z_][\w.-]*")
+
+
+class Pair(NamedTuple):
+    runs: Path
+    curves: Path
+
+
+def pair_of(path: Path) -> Pair:
+    """Both files of a pair, from either: their names differ only in "runs" and "curves"."""
+    if not (parts := re.fullmatch(r"(.*)(?:runs|curves)(.*\.csv)", path.name)):
+        raise BadInput(f"{path} is not a folder, a runs.csv or a curves.csv")
+    return Pair(*(path.with_name(half.join(parts.groups())) for half in Pair._fields))
+
+
+def as_cell(value: Any) -> Any:
+    """Text that could be read back as anything else is put in quotes."""
+    if isinstance(value, str) and not (BARE_TEXT.fullmatch(value) and from_cell(value) == value):
+        return json.dumps(value)
+    return "null" if value is None else value
+
+
+def from_cell(text: str) -> Any:
+    if text.lower() in WORDS:
+        return WORDS[text.lower()]
+    for parse in (int, float):
+        with suppress(ValueError):
+            return parse(text)
+    return text if BARE_TEXT.fullmatch(text) else json.loads(text)
+
+
+def identity(run: Run) -> list[Any]:
+    flags = {flag: f"{x:.12g}" if isinstance(x, int | float) else x for flag, x in run.flags.items()}
+    return [run.script, run.game, run.seed, dict(sorted(flags.items()))]
+
+
+def fingerprint(run: Run) -> str:
+    """A run's name in both tables. It shows if the halves of two pairs are mixed up, or a spreadsheet alters a cell."""
+    versions = filter(None, [run.code, run.env_kwargs, run.env_code])
+    return "r" + hashlib.sha256(json.dumps([*identity(run), *versions]).encode()).hexdigest()[:10]
+
+
+def checked_rows(path: Path, columns: list[str]) -> list[Row]:
+    rows = read_rows(path, lambda name: name if name.startswith("config/") else name.lower())  # a flag keeps its case
+    if missing := [name for row in rows[:1] for name in columns if name not in row.cells]:
+        raise BadInput(f"{path}: its first line must name the columns, and {missing[0]} is not among them")
+    return rows
+
+
+def run_from(row: Row, curves: dict[str, Curve]) -> Run:
+    cells, flags = row.cells, {}
+    if not cells["game"] or not cells["algorithm"]:
+        raise row.error("this row is not a run: it has no game or no algorithm")
+    for column in (column for column in cells if column.startswith("config/") and cells[column]):
+        try:
+            flags[column.removeprefix("config/")] = from_cell(cells[column])
+        except ValueError as error:
+            raise row.refusal(column, "a plain number, a word, or text in quotes") from error
+    flags["total_timesteps"] = row.number("config/total_timesteps", whole=True)
+    state = row.one_of("state", STATES)
+    return Run(
+        folder=Path(cells["folder"]),
+        script=cells["algorithm"],
+        game=cells["game"],
+        seed=row.number("seed", whole=True),
+        flags=comparable(flags),
+        changed=None if cells["changed"] == "?" else frozenset(cells["changed"].split()),
+        script_crc=row.number("script_crc", whole=True),
+        code=cells.get("code") or None,
+        env_kwargs=cells.get("env_kwargs") or None,
+        env_code=cells.get("env_code") or None,
+        state=state,
+        last_step=row.number("last_step", whole=True),
+        last_evals=row.number("last_evals", whole=True),
+        final_score=row.number("score") if state == "finished" and cells["score"] else math.nan,
+        final_q=row.number("q") if state == "finished" and cells["q"] else math.nan,
+        returns=row.one_of("returns", RETURNS),
+        curves=curves,
+    )
+
+
+def read_pair(pair: Pair, note: Note) -> list[Run]:
+    if missing := [half for half in pair if not half.is_file()]:
+        raise BadInput(f"there is no {missing[0]}, and a pair needs both of its files")
+    points: dict[str, dict[str, list[tuple[int, float]]]] = defaultdict(lambda: defaultdict(list))
+    for row in checked_rows(pair.curves, CURVE_COLUMNS):
+        points[row.cells["run"]][row.cells["metric"]].append((row.number("step", whole=True), row.number("value")))
+    runs, altered, unused = [], [], set(points)
+    for row in checked_rows(pair.runs, RUN_COLUMNS):
+        name = row.cells["run"]
+        run = run_from(row, {metric: Curve(*np.transpose(sorted(curve))) for metric, curve in points[name].items()})
+        if (count := sum(map(len, points[name].values()))) != row.number("points", whole=True):
+            raise row.error(f"run {name} has {row.cells['points']} points, but {pair.curves} holds {count}")
+        if fingerprint(run) != name:
+            altered.append(name)
+        runs.append(run)
+        unused.discard(name)
+    if altered:
+        note(f"{pair.runs}: the game, seed or settings of {len(altered)} runs have changed, the first {altered[0]}")
+    if unused:
+        note(f"{pair.curves}: {len(unused)} of its runs are not in {pair.runs.name}, and are left out")
+    return runs
+
+
+def holds_others(pair: Pair, runs: list[Run]) -> bool:
+    """Whether anything would be lost if these runs replaced the files."""
+    try:
+        stored = read_pair(pair, lambda _: None)
+    except BadInput:
+        return any(half.exists() for half in pair)
+    alike = grouped(runs, lambda run: str(identity(run)))
+    return not all(any(new.supersedes(old) for new in alike.get(str(identity(old)), [])) for old in stored)
+
+
+def write_pair(methods: list[Method], out: Path, note: Note) -> None:
+    rows, points = [], []
+    method_names = {run: method.name for method in methods for run in method.runs}
+    for run, method in method_names.items():
+        name = fingerprint(run)
+        own = [(metric, *point) for metric, curve in run.curves.items() for point in zip(*curve, strict=True)]
+        points += [(name, metric, int(step), float(f"{value:.7g}")) for metric, step, value in own]
+        row = {"run": name, "method": method, "game": run.game, "seed": run.seed, "state": run.state}
+        row |= {"score": run.score, "normalised": run.normalised, "q": run.final_q, "last_evals": run.last_evals}
+        row |= {"returns": run.returns, "last_step": run.last_step, "points": len(own), "folder": str(run.folder)}
+        row |= {"algorithm": run.script, "script_crc": run.script_crc}
+        row["changed"] = "?" if run.changed is None else " ".join(sorted(run.changed))
+        row |= {"code": run.code, "env_kwargs": run.env_kwargs, "env_code": run.env_code}
+        rows.append(row | {f"config/{flag}": as_cell(value) for flag, value in run.flags.items()})
+
+    # The pair in place may be the only copy of its runs, so it stays until the new one is whole.
+    pair, new = pair_of(out / "runs.csv"), pair_of(out / ".runs.csv")
+    write_csv(pd.DataFrame(rows, dtype=object).fillna(""), new.runs)
+    write_csv(pd.DataFrame(points, columns=CURVE_COLUMNS), new.curves)
+    if holds_others(pair, list(method_names)):
+        places = (pair_of(out / f"earlier-{i}-runs.csv") for i in itertools.count(1))
+        aside = next(place for place in places if not any(half.exists() for half in place))
+        move(pair, aside)
+        note(f"{pair.runs} held runs that this report lacks, so that pair is now {aside.runs} and {aside.curves.name}")
+    move(new, pair)
+
+
+def move(pair: Pair, place: Pair) -> None:
+    for half, target in zip(pair, place, strict=True):
+        if half.exists():
+            half.replace(target)

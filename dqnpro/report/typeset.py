@@ -1,0 +1,70 @@
+"""The table of scores, in Markdown and in LaTeX."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+TEX = {character: f"\\{character}" for character in "&%$#_{}"}
+TEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
+TEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "-": "{-}", '"': r'\texttt{"}', "∞": r"$\infty$", "ε": r"$\varepsilon$"}
+GREEK = """alpha beta gamma delta zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi omega
+    Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega""".split()
+TEX |= {letter: f"$\\{name}$" for letter, name in zip("αβγδζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", GREEK, strict=True)}
+
+
+def decimals(mean: float, sd: float = math.nan) -> int:
+    """Enough for three digits of the mean, and for one of a spread that is more than rounding."""
+    size = max(abs(mean), sd)
+    if not size > 0:
+        return 1
+    for_spread = -math.floor(math.log10(sd)) if sd > 1e-6 * size else 0
+    return max(0, 2 - math.floor(math.log10(size)), for_spread)
+
+
+def mean_and_spread(row: Any, sign: str) -> str:
+    return f" {sign} ".join(f"{x:.{decimals(row.score, row.sd)}f}" for x in (row.score, row.sd) if not math.isnan(x))
+
+
+def laid_out(scores: pd.DataFrame, cell: Callable[[Any], str], escape: Callable[[str], str]) -> list[list[str]]:
+    """A header, and then a row for each game with a cell for each method."""
+    cells = {(row.game, row.method): cell(row) for row in scores.itertuples()}
+    methods = list(scores.method.unique())
+    rows = [[escape(game), *(cells.get((game, x), "") for x in methods)] for game in sorted(set(scores.game))]
+    return [["game", *map(escape, methods)], *rows]
+
+
+def markdown(scores: pd.DataFrame) -> str:
+    def cell(row: Any) -> str:
+        diverged = f", {row.diverged} diverged" if row.diverged else ""
+        return f"{mean_and_spread(row, '±') or 'none'} (n={row.runs}{diverged})"
+
+    head, *rows = laid_out(scores, cell, lambda text: re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", text))
+    lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]
+    return "\n".join(["Final scores: mean ± standard deviation over n seeds.", "", *lines, ""])
+
+
+def latex(scores: pd.DataFrame) -> str:
+    """A tabular for booktabs, with a last line that explains its cells."""
+    same_count = scores.runs.nunique() == 1
+
+    def cell(row: Any) -> str:
+        value = mean_and_spread(row, r"\pm") or r"\mathrm{none}"
+        mark = r"^\dagger" if row.diverged else ""
+        return f"${value}{mark}$" + ("" if same_count else f" ({row.runs})")
+
+    def escape(text: str) -> str:  # in braces, or the line before would take a leading [ or * as its own
+        return "{" + "".join(TEX.get(character, character) for character in text) + "}"
+
+    grid = laid_out(scores, cell, escape)
+    if scores.method.nunique() > max(4, scores.game.nunique()):  # too many methods to fit across a page
+        grid = [list(column) for column in zip(*grid, strict=True)]
+        grid[0][0] = "method"
+    head, *rows = (" & ".join(row) + r" \\" for row in grid)
+    key = r"Mean $\pm$ s.d.\ over " + (f"$n = {scores.runs.iloc[0]}$ seeds." if same_count else "($n$) seeds.")
+    key += r" $^\dagger$Some runs diverged." if scores.diverged.any() else ""
+    columns = len(grid[0])
+    lines = [rf"\begin{{tabular}}{{l{'r' * (columns - 1)}}}", r"\toprule", head, r"\midrule", *rows, r"\bottomrule"]
+    return "\n".join([*lines, rf"\multicolumn{{{columns}}}{{l}}{{\footnotesize {key}}}", r"\end{tabular}", ""])

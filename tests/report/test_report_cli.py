@@ -1,0 +1,90 @@
+"""The command: its bad input, what it prints, and which files it leaves."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.reports import ROOT, assert_refused, drawn, fake_run, fake_seeds, report
+
+
+@pytest.mark.parametrize(
+    ("words", "named"),
+    [
+        ("missing", "missing"),
+        ("empty", "no run"),
+        (". --last-evals 0", "--last-evals"),
+        (". --dopamine .", "--dopamine"),
+        (". --width 0.5", "--width"),
+        (". --width nan", "--width"),
+        (". --out runs/000/model.pt/inner", "--out"),
+        (". --metric losses/none", "losses/none"),
+        (". --metric a/b a.b", "--metric"),
+        (". --baseline Rainbow", "['DQN', 'DQNPro']"),
+        (". --order Rainbow", "--order"),
+        (". --rename Rainbow Ours", "--rename"),
+        (". --rename DQN DQNPro", "the same name"),
+    ],
+)
+def test_bad_input(words, named):
+    Path("empty").mkdir()
+    fake_run()
+    fake_run("dqn_pro_atari")
+    assert_refused(report(*words.split()), named)
+    assert not Path("figures").exists()
+
+
+def test_raw_scores_are_printed_if_no_game_has_a_human_score():
+    fake_seeds([0.0003, 0.0005], game="Pooyan")
+    assert report().out.splitlines()[1].split() == ["DQN", "Pooyan", "0.000400", "0.000141", "2", "0"]
+    fake_run(game="Pong")
+    assert "optimality_gap" in report().out
+
+
+def test_figures_have_truetype_fonts_and_a_letter_that_they_lack_gets_a_note():
+    fake_run("我$\\x$", game="Pooyan")
+    assert "missing from font" in report("runs", draw=True).err + Path("figures/notes.txt").read_text()
+    assert drawn() == {"learning_curves", "sync_distance"}
+    assert Path("figures/learning_curves.png").read_bytes().startswith(b"\x89PNG")
+    pdf = Path("figures/learning_curves.pdf").read_bytes()
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+
+
+def test_a_terminal_without_greek_and_a_closed_pipe_lose_nothing():
+    fake_run("κ", game="Pooyan")
+    command, latin = [sys.executable, ROOT / "plot_results.py", "runs"], os.environ | {"PYTHONIOENCODING": "latin-1"}
+    assert rb"\u03ba" in subprocess.run(command, env=latin, capture_output=True, check=True).stdout
+    reader, gone = os.pipe()
+    os.close(reader)
+    subprocess.run([*command, "--out", "piped"], stdout=gone, stderr=gone)
+    os.close(gone)
+    assert sorted(os.listdir("piped")) == sorted(os.listdir("figures"))
+
+
+def test_a_second_report_removes_the_firsts_figures_and_no_others():
+    dqn, _ = fake_run(), fake_run("dqn_pro_atari")
+    Path("figures").mkdir()
+    Path("figures/difference.pdf").touch()
+    report("runs", "--metric", "losses/q_values")
+    assert {"gain", "metric_losses_q_values"} <= drawn()
+    mine = [Path("figures", name) for name in ("difference.pdf", "gain_final.pdf", "metric_mine.png", "gain.svg")]
+    for path in mine[1:]:
+        path.touch()
+    report(dqn)
+    assert not {"gain", "improvement", "metric_losses_q_values"} & drawn() and all(path.exists() for path in mine)
+
+
+def test_the_reports_notes_are_replaced_and_a_users_are_spared():
+    notes = Path("figures/notes.txt")
+    stopped = fake_run(end="checkpoint.pt")
+    report()
+    assert "unfinished" in notes.read_text()
+    (stopped / "model.pt").touch()
+    report()
+    assert notes.read_text() == ""
+    notes.write_text("mine")
+    for _ in range(2):
+        assert "report-notes.txt" in report().err and notes.read_text() == "mine"
+    assert "may be your own" in Path("figures/report-notes.txt").read_text()

@@ -1,0 +1,99 @@
+"""Which figures a report has, those of final scores, and their layout."""
+
+import shutil
+
+import matplotlib
+from pytest import approx
+
+from dqnpro.report.figures import PRINT_FONT_SIZE
+from support.reports import curves, fake_run, fake_seeds, legend, report, table
+
+
+def test_the_figures_of_rainbow_pro_and_rainbow():
+    fake_run("rainbow_pro_atari", scores=[1.4])
+    assert report().figures.keys() == set(
+        "aggregates iqm_curves learning_curves performance_profiles sync_distance".split()
+    )
+    fake_run("rainbow_pro_atari", c="inf")
+    figures = report().figures
+    (axes,) = figures["gain"]().axes
+    assert (axes.get_title(), axes.patches[0].get_height()) == ("Rainbow Pro over Rainbow", approx(40))
+    assert list(figures["aggregates"]().axes[0].lines[0].get_xdata()) == approx([1, 1.4])
+    assert [text.get_text() for text in figures["improvement"]().axes[0].texts] == ["0.00", "1.00"]
+    assert list(figures["improvement_over_baseline"]().axes[0].lines[0].get_xdata()) == [1]
+
+
+def test_every_game_has_the_same_weight_in_a_profile():
+    fake_seeds([0.5, 0.5, 0.5])
+    fake_seeds([2], game="Pong")
+    (shares,) = curves(report().figures["performance_profiles"])
+    assert (shares[0], shares[80], shares[-1]) == (1, 0.5, 0)
+
+
+def test_other_environments_are_not_atari():
+    games = ["Breakout", "MinAtar/Breakout-v0", "my_package:Maze-v0"]
+    for game in games:
+        fake_seeds([1, 2, 3], "dqn_gym", game)
+        fake_seeds([2, 4, 6], "dqn_gym", game, c=0.25)
+    figures = report().figures
+    assert table("runs").normalised.isna().all() and table("gain").empty
+    assert figures.keys() == set(
+        "learning_curves sync_distance improvement improvement_over_baseline difference".split()
+    )
+    panels = figures["difference"]().axes
+    assert [axes.get_title() for axes in panels] == games
+    assert [axes.lines[0].get_xdata().item() for axes in panels] == approx([2 * (30.5 - 1.7), 2, 2])
+
+
+def test_each_protocol_has_its_own_figures():
+    fake_run()
+    fake_run(seed=1, max_episode_steps=500)
+    result = report()
+    assert "*_protocol2 show preset=pro steps=1000 sticky_actions=0.25 max_episode_steps=500" in result.err
+    assert legend(result.figures["learning_curves_protocol2"]) == ["DQN max_episode_steps=500, training"]
+
+
+def test_crowded_figures_are_split_by_discount_and_epsilon():
+    for gamma in (0.9, 0.99):
+        for period in range(1, 12):
+            fake_run(gamma=gamma, target_network_frequency=period)
+    figures = report().figures
+    assert "learning_curves" not in figures
+    assert legend(figures["learning_curves_gamma0.9_epsilon0.01"]) == [f"DQN T={t}, training" for t in range(1, 12)]
+
+
+def test_a_method_keeps_its_colour():
+    def colours(*scripts):
+        for i, script in enumerate(scripts):
+            fake_run(script, batch_size=i)
+        lines = report().figures["learning_curves"]().axes[0].lines
+        shutil.rmtree("runs")
+        return [line.get_color() for line in lines]
+
+    _, pro, mine = colours("dqn_atari", "dqn_pro_atari", "mine")
+    assert colours("dqn_pro_atari", "dqn_fr_atari")[0] == pro and colours("mine") == [mine]
+    assert len(set(colours(*5 * ["dqn_pro_atari"], *3 * ["dqn_atari"]))) == 8
+
+
+def test_every_figure_has_the_width_of_a_column_and_its_text_fits():
+    for period in (100, 500):
+        for script in ("dqn_atari", "dqn_pro_atari"):
+            fake_seeds([1, 2, None], script, target_network_frequency=period)
+    figures = report("runs", "--width", 3.25).figures
+    with matplotlib.rc_context({"font.size": PRINT_FONT_SIZE}):
+        assert {draw().get_figwidth() for draw in figures.values()} == {3.25}
+        for name in ("learning_curves", "aggregates", "improvement", "gain"):  # one of each layout
+            figure = figures[name]()
+            figure.draw_without_rendering()
+            box = figure.get_tightbbox()
+            assert 0 <= box.x0 < box.x1 <= 3.25 and 0 <= box.y0 < box.y1 <= figure.get_figheight(), name
+
+
+def test_long_tick_labels_do_not_touch_in_a_column():
+    fake_seeds([-0.02, -0.014], "dqn_pro_atari")
+    with matplotlib.rc_context({"font.size": PRINT_FONT_SIZE}):
+        figure = report("runs", "--width", 3.25).figures["aggregates"]()
+        figure.draw_without_rendering()
+    for axes in figure.axes:
+        boxes = [text.get_window_extent().padded(2) for text in axes.get_xticklabels()]
+        assert all(box.count_overlaps(boxes) == 1 for box in boxes)

@@ -1,0 +1,100 @@
+"""Which run folders the report uses, and what it reads from them."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from support.reports import DATA, append, curves, edit_config, fake_run, legend, methods, report, table
+
+
+def test_linked_folders_are_counted_once():
+    one, *_ = (fake_run(seed=seed) for seed in range(3))
+    Path("links").mkdir()
+    Path("links/one").symlink_to(one.resolve())
+    assert methods("links") == {"DQN": 1}
+    for name, target in (("all", "../runs"), ("loop", "."), ("broken", "nowhere")):
+        Path("links", name).symlink_to(target)
+    assert report("links", "runs/../runs").err == "note: links/broken: left out, since this link leads nowhere\n"
+    assert table("summary").runs.item() == 3
+
+
+def test_last_evals():
+    fake_run(scores=[9, 1, 2])
+    for count, score in ((1, 2), (2, 1.5), (5, 4)):
+        notes = report("runs", "--last-evals", count).err
+        assert table("summary")["mean"].item() == approx(score) and ("fewer evaluations" in notes) == (count == 5)
+
+
+def test_what_is_wrong_is_reported_and_the_rest_is_used():
+    with (fake_run(scores=[2]) / "metrics.jsonl").open("a") as file:
+        file.write('{"global_step": 1000, "eval/episodic_return": 1')
+    fake_run(seed=1, end="checkpoint.pt")
+    edit_config(fake_run(seed=2), format=2)
+    (fake_run(seed=3) / "config.json").write_text("{")
+    fake_run("dqn_pro_atari", game="Pacman", eval_episodes=5)
+    notes = report().err
+    for words in (
+        "torn",
+        "unfinished",
+        "format 2",
+        "003: cannot be read",
+        "only 2 of 5 games",
+        "is missing Pacman",
+    ):
+        assert words in notes
+    assert table("summary").loc[0, ["runs", "mean"]].tolist() == approx([1, 2])
+
+
+@pytest.mark.parametrize("lost", [1, 2, 3, 6], ids="a game,an evaluation,a step,everything".split(","))
+def test_a_log_that_was_copied_in_part_gives_no_final_score(lost):
+    fake_run(scores=[1, 2])
+    log = fake_run(seed=1, scores=[9, 9]) / "metrics.jsonl"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:-lost]))
+    result = report()
+    assert table("summary").loc[0, ["runs", "mean"]].tolist() == approx([1, 2])
+    assert "its log breaks off" in result.err and "1 of 2 truncated" in legend(result.figures["learning_curves"])[0]
+
+
+def test_a_log_torn_within_its_only_evaluation_gives_no_final_score():
+    log = fake_run() / "metrics.jsonl"
+    log.write_text(log.read_text()[:-9])
+    report()
+    assert table("runs").state.item() == "truncated"
+
+
+def test_of_two_copies_of_a_run_the_finished_one_is_used():
+    stopped = shutil.copytree(fake_run(), "earlier/copy")
+    Path(stopped, "model.pt").unlink()
+    assert "earlier/copy: left out" in report("earlier", "runs").err
+    assert table("summary").runs.item() == 1
+
+
+def test_values_that_are_null_absent_or_no_numbers_are_skipped():
+    rows = [{"mine": None, "losses/q_values": None}, {"mine": 4}, {"mine": [1]}, {"other": "mine"}, {"mine": 2}]
+    append(fake_run(), *({"global_step": 1000} | row for row in rows))
+    assert curves(report("runs", "--metric", "mine").figures["metric_mine"]) == [[3]]
+    assert table("runs").q.isna().all()
+
+
+def test_only_flags_that_change_what_is_learned_are_settings():
+    fake_run()
+    edit_config(fake_run(seed=1), remarks="checked")
+    fake_run(seed=2, device="cuda:1", threads=8, keep_checkpoint=True, snapshot_frequency=5, tensorboard=True)
+    assert methods() == {"DQN": 3}
+
+
+def test_the_folders_of_both_releases_are_one_method_with_a_run_of_today():
+    with tarfile.open(DATA / "folders.tar.xz") as archive:
+        archive.extractall(filter="data")
+    edit_config(Path("runs/0.1.0/pro"), remarks="checked")  # its config does not list its flags
+    today = shutil.copytree(Path("runs/0.2.0/pro"), Path("runs/today"))
+    shutil.copy(DATA.parents[2] / "dqn_pro_atari.py", today / "script.py")
+    defaults = json.loads((today / "config.json").read_text())["defaults"] | {"gradient_steps": 1}
+    edit_config(today, seed=2, gradient_steps=1, defaults=defaults)
+    assert report().err == ""
+    assert table("scores").values.tolist() == [["DQNPro", "Pong", 0, 0, 3, 0]]
+    assert table("summary")["mean"].item() == approx(20.7 / 35.3) and set(table("runs").code) == {"dqn_pro_atari"}
