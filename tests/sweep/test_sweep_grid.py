@@ -34,6 +34,7 @@ inf = float("inf")
         ("pro-rainbow", "rainbow", 57, 5, {"rainbow_pro": 2}),
         ("fr-suite", "cleanrl", 57, 7, {"dqn": 2, "dqn_fr": 2}),
         ("fr-sensitivity", "cleanrl", 6, 5, {"dqn": 24, "dqn_fr": 78}),
+        ("atari100k", "atari100k", 26, 5, {"dqn": 1, "dqn_pro": 1, "dqn_fr": 1}),
     ],
 )
 def test_a_named_sweep_has_the_papers_size(name, preset, games, seeds, agents):
@@ -59,6 +60,13 @@ def test_a_small_study_has_its_methods_and_a_length_that_can_be_overridden(name,
         runs = planned_args(name, "--games", "CartPole-v1", "--seeds", "0", *words)
         assert [(args.c, args.kappa, args.bootstrap) for _, args in runs] == rules
         assert {args.total_timesteps for _, args in runs} == {length}
+
+
+@pytest.mark.parametrize("name", ["atari100k", "pro-suite"])
+def test_the_pull_has_strength_one_in_a_period(name):
+    ((_, args),) = planned_args(name, "--algos", "dqn_pro", "--games", "Pong", "--seeds", "0")
+    updates = args.target_network_frequency / args.train_frequency * args.gradient_steps
+    assert args.learning_rate / args.c * updates == pytest.approx(1)
 
 
 def test_pong_is_three_agents_on_one_short_schedule():
@@ -145,6 +153,12 @@ def test_a_value_may_be_several_words_or_a_json_object():
     runs = planned("--algos", "plain.py", "--grid", "sizes=64 64,8", "--grid", 'kwargs={"a": 1, "b": 2},{}')
     objects, sizes = ['{"a": 1, "b": 2}', "{}"], [["64", "64"], ["8"]]
     assert [flags[2:-6] for _, flags in runs] == [["--kwargs", x, "--sizes", *y] for x in objects for y in sizes]
+
+
+def test_dqn_gyms_layers_and_arguments_can_be_crossed():
+    words = ["--grid", "hidden-sizes=64 64,8", "--grid", 'env-kwargs={"sutton_barto_reward": true}']
+    found = [(list(args.hidden_sizes), args.env_kwargs) for _, args in planned_args("--algos", "dqn_gym", *words)]
+    assert found == [(sizes, {"sutton_barto_reward": True}) for sizes in ([64, 64], [8])]
 
 
 def test_runs_start_seed_by_seed_and_then_game_by_game():
