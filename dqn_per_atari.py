@@ -22,7 +22,6 @@ import itertools
 import json
 import math
 import os
-import pickle
 import random
 import re
 import secrets
@@ -33,14 +32,14 @@ import threading
 import time
 import zipfile
 import zlib
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
-from typing import IO, Annotated, Any, Literal, NamedTuple, get_args
+from typing import IO, Annotated, Any, Literal, NamedTuple, cast, get_args
 
 # torch reads these as it is imported. By default its idle threads spin, which stalls a run on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -92,6 +91,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
+# A field with no default takes its value from PRESETS. checked(args) checks the ranges, and calls any __post_init__.
 @dataclass(init=False, kw_only=True)
 class Args:
     preset: Preset = "pro"
@@ -195,7 +195,7 @@ class Args:
     cuda: bool = True
     """use a GPU if there is one"""
     cuda_graphs: bool = False
-    """replay the update and the greedy action as CUDA graphs, which freeze Python's numbers"""
+    """replay the update and the greedy action as CUDA graphs, in which a Python number never changes"""
     torch_deterministic: bool = True
     """use only cuDNN's deterministic kernels"""
     save_model: bool = True
@@ -360,6 +360,7 @@ def train(args: Args) -> Path:
     replay = PrioritisedReplay(args, random_stream(args, "replay"), env, agent.device)
     greedy, update = OnDevice(agent, agent.greedy), OnDevice(agent, agent.update)  # these move their input to the GPU
 
+    # Entering loads any checkpoint, and leaving writes model.pt. Keep your state on the agent: locals are not saved.
     with Run(args, agent, greedy, env, replay, rng).opened() as run:
         for global_step in range(run.step + 1, args.total_timesteps + 1):
             action = epsilon_greedy(greedy, env, epsilon_at(args, global_step), rng)
@@ -432,7 +433,7 @@ def random_stream(args: Args, purpose: str, step: int = 0) -> np.random.Generato
 
 
 def seed_globals(seed: int) -> None:
-    """For code of the user's. Each game seeds them anew, so that it can be played again."""
+    """The streams that only a user's code draws from. Each game seeds them anew, so that it can be played again."""
     np.random.seed(seed % 2**32)
     random.seed(seed)
 
@@ -477,17 +478,17 @@ class Emulator(ale_py.AtariEnv):
             modes, levels = self.ale.getAvailableModes(), self.ale.getAvailableDifficulties()
             raise BadInput(f"--mode must be one of {modes} in {args.env_id}, and --difficulty of {levels}") from error
         actions = self._action_set
-        if ale_py.Action.NOOP not in actions:  # two board games lack the three that SB3's wrappers press first
+        if ale_py.Action.NOOP not in actions:  # two board games: SB3's wrappers get the three that they press
             self._action_set = [ale_py.Action.NOOP, ale_py.Action.FIRE, actions[2], *actions]
             self.action_space = gym.spaces.Discrete(len(actions), start=3)
         self.np_random, self.score = rng, 0.0
         self.video: cv2.VideoWriter | None = None
 
     def seed_game(self, seed: int | None = None) -> Any:
-        self.ale.setInt("random_seed", self.ale_seed)
+        self.ale.setInt("random_seed", self.ale_seed)  # where AtariEnv would pick a seed of its own
 
     def reset(self, **_: Any) -> Any:
-        """Does nothing. Only Atari.start resets the game, so that none ends unseen in a wrapper's reset."""
+        """Does nothing. Only Atari.new_game resets the game, so that none ends unseen in a wrapper's reset."""
         return None, {}
 
     def step(self, action: Any) -> Any:
@@ -544,7 +545,7 @@ class Atari:
 
     def step(self, action: int) -> tuple[float, bool, bool]:
         frame, reward, terminated, truncated, _ = self.env.step(self.first_action + action)
-        self.history.append(action)
+        self.history.append(int(action))
         self.frames.append(frame.copy())  # a wrapper may write to its array again
         self.obs = cv2.merge(list(self.frames))
         self.cut_off = truncated or len(self.history) >= self.args.max_episode_steps
@@ -569,7 +570,8 @@ class Atari:
         }
         self.history: list[int] = []
         ale_state = self.origin["ale"].numpy().tobytes()
-        seed_globals(zlib.crc32(ale_state))
+        seed_globals(seed := zlib.crc32(ale_state))
+        self.env.action_space.seed(seed)
         self.ale.restoreState(ale_py.ALEState(ale_state))
         self.ale.reset_game()
         self.emulator.score = 0.0
@@ -584,7 +586,7 @@ class Atari:
         self.obs = cv2.merge(list(self.frames))
 
     def state_dict(self) -> dict[str, Any]:
-        return self.origin | {"actions": self.history, "steps": len(self.history)}
+        return self.origin | {"actions": self.history, "steps": len(self.history), "obs": self.obs}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["rng"]
@@ -592,6 +594,8 @@ class Atari:
         self.new_game(state)
         for action in state["actions"][: state.get("steps")]:
             self.advance(action)
+        if not np.array_equal(self.obs, restored(None, state.get("obs", self.obs))):
+            warn("the wrappers did not repeat the game in progress, so the run differs from an unbroken one")
 
     def statistics(self) -> dict[str, Any]:
         """What an evaluation takes from training's wrappers. Frames of bytes need nothing."""
@@ -654,7 +658,7 @@ class Replay:
 
     def window_lengths(self, index: np.ndarray) -> np.ndarray:
         """The steps in the return that starts at each slot: n, or fewer where the episode is known to end.
-        One that still waits for steps runs on past the write position, which is how is_whole knows it."""
+        One that still waits for steps runs on past the write position, which is how can_sample knows it."""
         steps = np.ones_like(index)
         for _ in range(self.n_step - 1):
             following = (index + steps) % self.buffer_size
@@ -662,7 +666,7 @@ class Replay:
             steps += ~(self.slots["terminated"][following - 1] | new_episode)
         return steps
 
-    def is_whole(self, index: np.ndarray) -> np.ndarray:
+    def can_sample(self, index: np.ndarray) -> np.ndarray:
         """Whether each slot holds a step whose earlier frames are still stored, and whose return is complete."""
         age = self.slots["age"][index]
         older_slots = (index - self.pos) % self.size  # a full ring starts at pos
@@ -671,7 +675,7 @@ class Replay:
 
     def sample(self, batch_size: int) -> Batch:
         index = self.rng.integers(self.size, size=batch_size)
-        while (redraw := ~self.is_whole(index)).any():
+        while (redraw := ~self.can_sample(index)).any():
             index[redraw] = self.rng.integers(self.size, size=redraw.sum())
         return self.batch_at(index)
 
@@ -774,7 +778,7 @@ class PrioritisedReplay(Replay):
         # The n newest slots, whose returns may now be complete, and the four oldest, which may have lost a frame.
         index = (self.pos + np.arange(-self.n_step, 4)) % self.buffer_size
         priorities = self.tree.leaves[index]
-        self.tree.set(index, np.where(priorities > 0, priorities, self.max_priority) * self.is_whole(index))
+        self.tree.set(index, np.where(priorities > 0, priorities, self.max_priority) * self.can_sample(index))
 
     def draw(self, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
         """One slot from each of batch_size equal parts of the total priority, and their priorities."""
@@ -844,7 +848,7 @@ def make_agent(args: Args, env: Env) -> Agent:
         torch.cuda.set_device(device)  # streams and graphs belong to the current GPU
     torch.manual_seed(random_stream(args, "weights").integers(2**63))
     torch.backends.cudnn.deterministic = args.torch_deterministic
-    torch.empty(31 << 20, dtype=torch.uint8)  # once it has freed a block this big, glibc keeps what updates free
+    torch.empty(31 << 20, dtype=torch.uint8)  # freeing it raises glibc's mmap threshold, so updates reuse memory
     network: Any = make_network(args, env)
     if device.type != "mps":
         network.to(memory_format=torch.channels_last)  # the fast layout, but torch has bugs in it on Apple's GPUs
@@ -919,7 +923,7 @@ def evaluate(
 ) -> list[dict[str, float]]:
     """Play whole games in an environment of their own, and close it. Returns a row of the log for each."""
     torch.manual_seed(random_stream(args, "policy").integers(2**63))
-    policy = remembering(agent, greedy)
+    policy = cached(greedy) if is_repeatable(agent, env.obs) else greedy
     with closing(env):
         for game in range(args.eval_episodes):
             if videos:
@@ -933,23 +937,22 @@ def evaluate(
     return [{f"eval/{name}": x for name, x in game.items() if name != "episodic_length"} for game in env.finished]
 
 
-def remembering(agent: Agent, greedy: OnDevice) -> Callable[[Tensor], int]:
-    """A stuck policy sees the same few observations until the cut-off, so this remembers their actions.
-    It forgets them all whenever choosing one has drawn a random number, or changed a number of the agent's."""
-    actions: dict[bytes, int] = {}
-    last_state = b""
+@torch.no_grad()
+def is_repeatable(agent: Agent, obs: np.ndarray) -> bool:
+    """Whether greedy is still the plain argmax, of a network that has no noise or memory."""
+    batch = torch.from_numpy(obs)[None].to(agent.device)
+    is_plain = inspect.unwrap(agent.greedy).__code__.co_names == ("q_network", "argmax")
+    return is_plain and torch.equal(agent.q_network(batch), agent.q_network(batch))
+
+
+def cached(greedy: OnDevice) -> Callable[[Tensor], int]:
+    """A stuck policy sees the same few observations until the cut-off."""
+    answer_for: Callable[[bytes], list[int]] = functools.lru_cache(256)(lambda obs_bytes: [])
 
     def policy(obs: Tensor) -> int:
-        nonlocal last_state
-        if (key := obs.numpy().tobytes()) in actions:
-            return actions[key]
-        action = actions[key] = int(greedy(obs))
-        numbers = [x for x in vars(agent).values() if isinstance(x, int | float | np.random.Generator)]
-        state = pickle.dumps([numbers, global_streams(agent.device)])
-        if state != last_state or len(actions) > 256:
-            actions.clear()
-        last_state = state
-        return action
+        if not (answer := answer_for(obs.numpy().tobytes())):
+            answer.append(int(greedy(obs)))
+        return answer[0]
 
     return policy
 
@@ -1011,7 +1014,7 @@ def announce(config: dict[str, Any]) -> None:
 
 class Log:
     def __init__(self, folder: Path) -> None:
-        self.path, self.size = folder / "metrics.jsonl", 0  # the bytes of it that the checkpoint accounts for
+        self.path, self.size = folder / "metrics.jsonl", 0  # in bytes
         self.latest: dict[str, Any] = {}  # logged as they are, with each line of means
         # Since the last line of means. The stats stay on the device, since reading one would make the host wait.
         self.stats: dict[str, list[Tensor]] = {}
@@ -1049,13 +1052,12 @@ class Log:
 
     def write(self, step: int, rows: list[dict[str, Any]], videos: Sequence[Path] = ()) -> None:
         rows = [{name: x if math.isfinite(x) else None for name, x in row.items()} for row in rows]  # JSON has no NaN
-        self.file.writelines(json.dumps({"global_step": step, **row}) + "\n" for row in rows)
+        self.size += self.file.write("".join(json.dumps({"global_step": step, **row}) + "\n" for row in rows))
         for mirror in self.mirrors:
             mirror.log(step, rows, videos)
 
     def state_dict(self) -> dict[str, Any]:
         os.fsync(self.file.fileno())
-        self.size = self.path.stat().st_size
         return {name: getattr(self, name) for name in ("size", "latest", "stats", "steps", "seconds")}
 
 
@@ -1133,13 +1135,16 @@ class Board:
 # ---- Files -----------------------------------------------------------------------------------------------------------
 
 
-def write_whole(path: Path, content: bytes | dict[str, Any]) -> None:
+def write_atomically(path: Path, content: bytes | dict[str, Any]) -> None:
     """Whatever happens, the path holds all of the old file or all of the new. A dict is saved by torch."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
     try:
         with partial.open("wb") as file:
-            file.write(content) if isinstance(content, bytes) else torch.save(content, file)
+            if isinstance(content, bytes):
+                file.write(content)
+            else:
+                torch.save(content, file)
             file.flush()
             os.fsync(file.fileno())
     except (OSError, RuntimeError) as error:
@@ -1190,13 +1195,15 @@ def packed(value: Any, faults: list[str] | None = None, seen: dict[int, Any] | N
         state = part(value.state_dict())
     elif isinstance(value, np.random.Generator):
         state = part(value.bit_generator.state)
+    elif isinstance(value, random.Random | np.random.RandomState):
+        state = part(value.__getstate__())
     elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         state = {"__numpy__": torch.from_numpy(np.array(value))}
     elif isinstance(value, dict) and all(packed(key) == key for key in value):
         state = {key: part(x) for key, x in value.items()}
     elif isinstance(value, gym.Wrapper):
         state = part(vars(value) | {"env": KEPT})
-    elif type(value) in (list, deque, tuple):
+    elif type(value) in (list, deque, set, tuple):
         state = tuple(map(part, value)) if type(value) is tuple else list(map(part, value))
     elif not (inspect.isroutine(value) or isinstance(value, type | Args | torch.device)):
         faults.append(type(value).__name__)
@@ -1228,19 +1235,31 @@ def restored(value: Any, saved: Any, device: Any = "cpu", done: dict[int, Any] |
         value.load_state_dict(part(value.state_dict(), saved))
     elif isinstance(value, np.random.Generator):
         value.bit_generator.state = part(None, saved)
+    elif isinstance(value, random.Random | np.random.RandomState):
+        cast(Any, value).__setstate__(part(None, saved))
     elif isinstance(saved, Tensor):
         fits = isinstance(value, Tensor) and (value.shape, value.dtype) == (saved.shape, saved.dtype)
         value = value if fits else torch.empty_like(saved, device=device)
         value.detach().copy_(saved.detach())
     elif isinstance(saved, dict) and "__numpy__" in saved:
-        value = saved["__numpy__"].numpy().copy()[()]
+        array = saved["__numpy__"].numpy()
+        fits = isinstance(value, np.ndarray) and (value.shape, value.dtype) == (array.shape, array.dtype)
+        if fits and value.flags.writeable:
+            value[...] = array
+        else:
+            value = array.copy()[()]
     elif isinstance(saved, dict) and not isinstance(value, dict) and hasattr(value, "__dict__"):
         vars(value).update(part(dict(vars(value)), saved))
     elif isinstance(saved, dict):
         value = value if isinstance(value, dict) else {}
-        entries = {key: part(value.get(key), x) for key, x in saved.items()}
+        entries = {
+            key: part(value[key] if isinstance(value, defaultdict) else value.get(key), x) for key, x in saved.items()
+        }
         value.clear()
         value.update(entries)
+    elif isinstance(value, set):
+        value.clear()
+        value.update(part(None, saved))
     elif isinstance(saved, list | tuple):
         value = value if isinstance(value, list | deque | tuple) else type(saved)()
         items = list(map(part, itertools.chain(value, itertools.repeat(None)), saved))
@@ -1356,7 +1375,8 @@ def check_folder(folder: Path, args: Args) -> None:
     if changed := [name for name in new if name not in may_change and old[name] != new[name]]:
         other = ", ".join(f"{flag(name)} {old[name]} (not {new[name]})" for name in changed)
         raise BadInput(f"--run-dir {folder} holds a run with {other}; use its settings or another folder")
-    if resized and (reason := why_not_resizable(folder, replace(args, **{x: old[x] for x in LENGTH_FLAGS}), args)):
+    old_args = replace(args, **{name: old[name] for name in LENGTH_FLAGS})
+    if resized and (reason := why_not_resizable(folder, old_args, args)):
         raise BadInput(f"the run in {folder} must keep --total-timesteps {old['total_timesteps']}: {reason}")
 
 
@@ -1385,19 +1405,23 @@ def record_launch(folder: Path, config: dict[str, Any], step: int) -> None:
     stored = read_config(folder) or config
     if (folder / "model.pt").exists():  # it moves last, so that after a kill the same command goes on from here
         earlier = folder / "earlier" / str(stored["total_timesteps"])
-        write_whole(earlier / "scores.jsonl", "".join(json.dumps(x) + "\n" for x in final_rows(folder, SCORE)).encode())
+        write_atomically(
+            earlier / "scores.jsonl", "".join(json.dumps(x) + "\n" for x in final_rows(folder, SCORE)).encode()
+        )
         for path in [*folder.glob("videos/final-*.webm"), *folder.glob("wrappers.pt"), folder / "model.pt"]:
             path.replace(earlier / path.name)
-    write_whole(folder / "config.json", json.dumps(stored | {x: config[x] for x in LENGTH_FLAGS}, indent=2).encode())
+    write_atomically(
+        folder / "config.json", json.dumps(stored | {x: config[x] for x in LENGTH_FLAGS}, indent=2).encode()
+    )
     for name in stored.keys() & {"device", "threads", "environment"}:
         if stored[name] != config[name]:
             warn(f"the run started with {name} {stored[name]}, and goes on with {config[name]}")
-    if is_new_code(folder):
-        write_whole(folder / (f"script-{step}.py" if step else "script.py"), SCRIPT.read_bytes())
+    if compare_code(folder):
+        write_atomically(folder / (f"script-{step}.py" if step else "script.py"), SCRIPT.read_bytes())
 
 
-def is_new_code(folder: Path) -> bool:
-    """script.py is the run's code from step 0, and script-STEP.py took over at that step."""
+def compare_code(folder: Path) -> bool:
+    """Whether the folder lacks this code, with a warning if it has other. script-STEP.py took over at that step."""
     copies = sorted(folder.glob("script[.-]*py"), key=lambda path: (len(path.name), path))
     is_new = SCRIPT.is_file() and not (copies and copies[-1].read_bytes() == SCRIPT.read_bytes())
     if is_new and copies:
@@ -1430,7 +1454,7 @@ def has_finished(folder: Path, args: Args) -> bool:
 
 
 def conclude(folder: Path) -> Path:
-    is_new_code(folder)
+    compare_code(folder)
     score = final_score(folder)
     say(f"finished: {folder}" + ("" if math.isnan(score) else f", final score {score:.2f}"))
     return folder
@@ -1455,8 +1479,9 @@ class Run:
         self.step = self.signum = 0
         if args.eval_model:
             raise BadInput("--eval-model does not train: call play(args)")
+        faults: list[str] = []
         for name, value in vars(agent).items():  # now, and not hours in
-            packed(value, faults := list[str]())
+            packed(value, faults)
             if faults:
                 raise BadInput(f"Agent.{name} has a {faults[0]}, which needs state_dict and load_state_dict")
 
@@ -1474,7 +1499,7 @@ class Run:
             record_launch(self.folder, config, self.step)
             self.log.open(stack, config, self.step)
             self.catch_signals(stack)
-            self.mark_whole_step()
+            self.mark_step_end()
             try:
                 self.evaluate_if_due()  # a step's checkpoint comes before its evaluation
                 yield self
@@ -1498,10 +1523,10 @@ class Run:
         if self.signum:
             raise Stopped(self.signum, self.folder)
 
-    def mark_whole_step(self) -> None:
-        """Acting changes these. If the environment then fails, the checkpoint has them as they are now."""
+    def mark_step_end(self) -> None:
+        """Evaluating and acting change these. If either is cut short, the checkpoint has them as they are now."""
         self.env_state, self.rng_state = self.env.state_dict(), self.rng.bit_generator.state
-        self.replay_pos = self.replay.pos
+        self.log_size, self.replay_pos = self.log.size, self.replay.pos
 
     def snapshot(self) -> dict[str, Any]:
         networks = {name: weights_of(getattr(self.agent, name)) for name in ("q_network", "target_network")}
@@ -1509,16 +1534,17 @@ class Run:
 
     def save_checkpoint(self) -> None:
         self.check_finite()
+        faults: list[str] = []
         state = {
             **self.snapshot(),
-            "agent": packed(vars(self.agent) | {"graphs": KEPT}, faults := list[str]()),
+            "agent": packed(vars(self.agent) | {"graphs": KEPT}, faults),
             "replay": self.replay.state_dict(),
-            "env": self.env_state,
+            "env": packed(self.env_state),
             "rng": self.rng_state,
             "streams": packed(global_streams(self.agent.device)),
-            "log": self.log.state_dict(),
+            "log": packed(self.log.state_dict() | {"size": self.log_size}),
         }
-        write_whole(self.checkpoint, state)
+        write_atomically(self.checkpoint, state)
         if faults:
             warn(f"the agent now has a {faults[0]}, which resuming may not restore")
 
@@ -1539,8 +1565,8 @@ class Run:
         if self.is_due(1000):
             self.log_means()
         if self.is_due(self.args.snapshot_frequency):
-            write_whole(self.folder / "snapshots" / f"{self.step}.pt", self.snapshot())
-        self.mark_whole_step()
+            write_atomically(self.folder / "snapshots" / f"{self.step}.pt", self.snapshot())
+        self.mark_step_end()
         self.stop_if_signalled()
         if self.is_due(self.args.checkpoint_frequency) or self.step == self.args.total_timesteps:
             self.save_checkpoint()  # first, so that nothing that befalls the evaluation loses any training
@@ -1558,7 +1584,7 @@ class Run:
         """End a run whose loss or weights are no longer finite. Its last good checkpoint stays."""
         watched = [w.detach().sum() for w in self.agent.weights] + self.log.stats.get("td_loss", [])
         if not torch.stack(watched).isfinite().all():
-            write_whole(self.folder / "diverged", f"{self.step}\n".encode())
+            write_atomically(self.folder / "diverged", f"{self.step}\n".encode())
             raise RunFailed(f"the run in {self.folder} diverged: its loss was NaN or infinite by step {self.step}")
 
     def evaluate_if_due(self) -> None:
@@ -1584,8 +1610,8 @@ class Run:
     def finish(self) -> None:
         os.fsync(self.log.file.fileno())
         if statistics := self.env.statistics():
-            write_whole(self.folder / "wrappers.pt", statistics)
-        write_whole(self.folder / "model.pt", weights_of(self.agent.q_network))
+            write_atomically(self.folder / "wrappers.pt", statistics)
+        write_atomically(self.folder / "model.pt", weights_of(self.agent.q_network))
         if not self.args.keep_checkpoint:
             self.checkpoint.unlink()
 
@@ -1609,11 +1635,14 @@ def defaults_for(flags: dict[str, Any], usual_preset: str = Args.preset) -> dict
         raise TypeError(f"Args has no {', '.join(sorted(unknown))}")
     stored = model_config(Path(flags["eval_model"])) if flags.get("eval_model") else {}
     preset = flags.get("preset", stored.get("preset", usual_preset))
-    names -= FREE_FLAGS if preset == stored.get("preset") else FREE_FLAGS | PRESETS.keys()
-    names -= set() if stored.get("eval_episodes") else {"eval_episodes"}
+    inherited = names - FREE_FLAGS
+    if preset != stored.get("preset"):  # another preset brings its own values
+        inherited -= PRESETS.keys()
+    if not stored.get("eval_episodes"):  # a run that never evaluated can still be played
+        inherited.discard("eval_episodes")
     defaults = {x.name: x.default_factory() for x in fields(Args) if callable(x.default_factory)}
     defaults |= {name: x for name, x in preset_flags(preset).items() if name not in SCHEDULE} | {"preset": preset}
-    return defaults | {name: math.inf if x == "inf" else x for name, x in stored.items() if name in names}
+    return defaults | {name: math.inf if x == "inf" else x for name, x in stored.items() if name in inherited}
 
 
 def with_schedule(args: Args) -> Args:

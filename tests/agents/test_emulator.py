@@ -211,7 +211,7 @@ class CountingBonus(gym.Wrapper):
     def step(self, action):
         frame, reward, *rest = self.env.step(action)
         self.counts[action] = self.counts.get(action, 0) + 1
-        frame[:10] = np.random.randint(256)
+        frame[:10] = np.random.randint(200) + self.action_space.sample()
         return frame, reward + self.counts[action] ** -0.5, *rest
 
 
@@ -238,6 +238,16 @@ def test_a_users_wrappers_resume_evaluate_and_film_and_leave_the_score_alone(pre
     assert all(x % 5 == 0 for _, x in logged("run", "charts/episodic_return")) and score % 5 == 0
     assert mine.play(mine.Args(eval_model="run/model.pt", cuda=False)) == [score]
     assert cv2.VideoCapture("run/videos/final-1.webm").get(cv2.CAP_PROP_FRAME_COUNT) >= 4 * 50
+
+
+def test_wrappers_that_cannot_repeat_a_game_get_a_warning_on_resuming(tiny, capsys):
+    def unseeded(env):
+        return gym.wrappers.TransformObservation(env, lambda x: np.random.default_rng().permuted(x), None)
+
+    mine = with_wrappers(unseeded)
+    for _ in range(2):
+        stopped_run(mine, 5)
+    assert capsys.readouterr().err.count("did not repeat the game in progress") == 1
 
 
 def test_a_wrapper_that_changes_the_frames_kind_is_refused():

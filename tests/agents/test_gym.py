@@ -177,7 +177,7 @@ def test_the_replay_equals_a_plain_list_of_steps(episodes, room, n):
             if not left:
                 replay.start_episode(replay.obs)
             held = [j for j in range(max(0, i + 1 - n - room), i + 1) if j + steps[j][0] <= i + 1]
-            batch = replay.batch_at(np.flatnonzero(replay.is_whole(np.arange(replay.size))))
+            batch = replay.batch_at(np.flatnonzero(replay.can_sample(np.arange(replay.size))))
             got = zip(*(x.reshape(len(x), -1)[:, 0].tolist() for x in batch), strict=True) if held else batch.obs
             assert sorted(got) == [
                 (j, j % 2, sum(0.5**k * (j + k) for k in range(m)), j + m - 0.5, ends, m)

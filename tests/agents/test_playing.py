@@ -12,7 +12,6 @@ import torch
 import dqn_pro_atari as pro
 from support.agents import (
     LEARNERS,
-    after_call,
     argv,
     assert_refused,
     assert_same_run,
@@ -57,7 +56,7 @@ def test_a_stopped_run_can_be_watched_and_still_goes_on(plain):
 def test_weights_that_do_not_fit_are_refused(plain):
     assert_refused(command(pro, ["--eval-model", str(plain / "model.pt"), "--env-id", "Pong"]), "SpaceInvaders")
     shutil.copy(plain / "model.pt", "lone.pt")
-    assert_refused(command(pro, ["--eval-model", "lone.pt", "--env-id", "Breakout"]), "does not fit")
+    assert_refused(command(pro, ["--eval-model", "lone.pt", "--env-id", "Breakout", "--no-cuda"]), "does not fit")
     assert command(pro, argv(eval_model="lone.pt", env_id="Pong")).status == 0  # six actions too
     torch.save([1], "list.pt")
     assert_refused(command(pro, ["--eval-model", "list.pt"]), "is no model")
@@ -80,12 +79,12 @@ def test_snapshots_hold_both_networks_and_play_under_their_runs_protocol():
 
 
 def evaluation(script, each_step=lambda: None, videos=(), **flags):
-    """The scores of an untrained network that prefers the first action, and how often the policy was asked."""
+    """The scores of an untrained network that prefers the first action, and how often it was asked."""
     args, calls = script.checked(script.Args(cuda=False, eval_episodes=1, eval_epsilon=0, **flags)), []
     env = script.Env(args, np.random.default_rng(0))
     agent = script.make_agent(args, env)
     agent.weights[-1].data[0] = 1e3
-    after_call(agent, "greedy", None, calls.append)
+    agent.q_network.register_forward_hook(lambda *_: calls.append(1))
     rows = script.evaluate(args, agent, script.OnDevice(agent, agent.greedy), env, list(videos), each_step)
     return [row["eval/episodic_return"] for row in rows], len(calls)
 
@@ -96,21 +95,27 @@ def test_a_policy_that_never_fires_ends_at_the_cut_off_and_is_seldom_asked():
     assert (scores, len(steps)) == ([0], 300) and 0 < asked < 20
 
 
+GREEDY, FORWARD = "self.q_network(obs[None]).argmax()", "return self.output(x)"
+
+
 @pytest.mark.parametrize(
-    "choice",
-    ["torch.randint(2, ())", "np.random.randint(2)", "random.randrange(2)", "self.rng.integers(2)", "self.flip()"],
+    "change",
+    [
+        {GREEDY: "torch.randint(2, ())"},
+        {GREEDY: "np.random.randint(2)"},
+        {GREEDY: "self.rng.integers(2)"},
+        {GREEDY: "self.count.add_(1) % 2"},
+        {FORWARD: FORWARD + " + 1e4 * torch.randn(2)"},
+    ],
+    ids=["torch", "NumPy", "a generator", "a tensor", "a noisy network"],
 )
-def test_remembering_actions_never_changes_a_score(choice, monkeypatch):
-    flip = "\n\n    def flip(self):\n        self.side = 1 - self.side\n        return self.side"
-    changes = {"self.q_network(obs[None]).argmax()": choice + flip}
-    changes["        self.device = "] = (
-        "        self.rng, self.side = np.random.default_rng(0), 0\n        self.device = "
-    )
-    mine = changed_copy(LEARNERS["dqn_gym"], changes)
-    flags = dict(env_id="support.envs:Guess-v0", env_kwargs={"steps": 100})  # it shows only two observations
-    remembered = evaluation(mine, **flags)
-    monkeypatch.setattr(mine, "remembering", lambda agent, greedy: greedy)
-    assert remembered == evaluation(mine, **flags) and remembered[1] == 100
+def test_the_cache_of_actions_never_changes_a_score(change, monkeypatch):
+    state = "        self.rng, self.count = np.random.default_rng(0), torch.tensor(0)\n"
+    mine = changed_copy(LEARNERS["dqn_gym"], change | {"        self.device = ": state + "        self.device = "})
+    flags = dict(env_id="support.envs:Guess-v0", env_kwargs={"steps": 1000})  # it shows only two observations
+    with_cache = evaluation(mine, **flags)
+    monkeypatch.setattr(mine, "cached", lambda greedy: greedy)
+    assert with_cache == evaluation(mine, **flags)
 
 
 def test_a_video_is_written_as_it_is_played_and_stays_out_of_memory():

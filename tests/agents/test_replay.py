@@ -67,7 +67,7 @@ def test_holds_exactly_the_whole_steps_and_each_equals_the_plain_buffers(episode
     replay = make(size=size)
     for plain, held in fill(replay, episodes):
         assert set(replay.sample(4).rewards.tolist()) <= held
-        batch = replay.batch_at(np.flatnonzero(replay.is_whole(np.arange(replay.size))))
+        batch = replay.batch_at(np.flatnonzero(replay.can_sample(np.arange(replay.size))))
         assert sorted(batch.rewards.tolist()) == sorted(held)
         assert_equals_plain(batch, plain)
 
@@ -80,7 +80,7 @@ def test_n_step_returns_equal_those_of_a_plain_list_of_steps(kind, episodes, roo
     for plain, held in fill(replay, episodes):
         last = {first: min(first + n - 1, ends[ends >= first][0]) for first in held}
         complete = {first for first in held if last[first] < plain.pos}
-        whole = np.flatnonzero(replay.is_whole(np.arange(replay.size)))
+        whole = np.flatnonzero(replay.can_sample(np.arange(replay.size)))
         firsts = replay.slots["reward"][whole].astype(int)
         assert sorted(firsts) == sorted(complete) and (complete or plain.pos < n)
         if not complete:

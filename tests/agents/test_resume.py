@@ -153,9 +153,9 @@ def test_the_last_step_is_safe_before_the_final_evaluation_and_the_model(script,
             raise OSError("no luck")
         write(*arguments)
 
-    flags, write = dict(total_timesteps=60, checkpoint_frequency=0, max_episode_steps=9), script.write_whole
+    flags, write = dict(total_timesteps=60, checkpoint_frequency=0, max_episode_steps=9), script.write_atomically
     with monkeypatch.context() as patch, pytest.raises(OSError, match="no luck"):
-        patch.setattr(script, "evaluate" if failing == "evaluate" else "write_whole", fail)
+        patch.setattr(script, "evaluate" if failing == "evaluate" else "write_atomically", fail)
         small_run(script, **flags)
     assert torch.load("run/checkpoint.pt")["step"] == 60
     assert_same_run(small_run(script, **flags), small_run(script, "unbroken", **flags))
@@ -174,6 +174,16 @@ def test_when_the_environment_raises_the_last_whole_step_is_saved(name, method, 
         small_run(script, **flags)
     assert f"failed after step {step}," in capsys.readouterr().err
     assert_same_run(small_run(script, **flags), small_run(script, "unbroken", **flags))
+
+
+def test_an_error_just_after_an_evaluation_does_not_log_it_twice(unbroken, monkeypatch):
+    def fail_next(*_):
+        after_call(pro.HoldAction, "step", 1, lambda *_: 1 / 0, patch.setattr)
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        after_call(pro, "evaluate", 1, fail_next, patch.setattr)
+        small_run(pro)
+    assert_same_run(small_run(pro), unbroken())
 
 
 def test_a_ctrl_c_that_kills_the_simulator_too_is_a_stop(unbroken, monkeypatch):

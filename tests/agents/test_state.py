@@ -25,7 +25,6 @@ def with_state(init, update, **changes):
         return "".join(f"        {line}\n" for line in code.splitlines())
 
     changes["\n    def loss(self"] = indented(init) + "\n    def loss(self"
-    changes["import deque\n"] = "import defaultdict, deque\n"
     changes["        loss.backward()\n"] = indented(update) + "        loss.backward()\n"
     return changed_copy(pro, changes)
 
@@ -81,6 +80,12 @@ STATE = {
         "self.a = self.a + [1]\nself.plan[len(self.a), b'x'] = self.plan.pop('first', 1.0)\n"
         "loss = loss * (len(self.a) + len(self.b) + sum(self.plan.values()))",
     ),
+    "a set, older generators, a view of an array, and deques that a defaultdict makes": (
+        "self.seen, self.rngs = set(), (random.Random(0), np.random.RandomState(0))\n"
+        "self.table = np.ones((2, 2))\nself.row, self.last = self.table[0], defaultdict(lambda: deque(maxlen=2))",
+        "self.seen.add(self.rngs[0].randrange(9))\nself.row += self.rngs[1].rand()\nself.last[0].append(1)\n"
+        "loss = loss * len(self.seen) * self.table.sum() * sum(self.last[0])",
+    ),
     "a function": ("self.squash = torch.tanh", "loss = self.squash(loss)"),
     "a second module and optimiser": (
         "self.gate, self.scale = nn.Linear(1, 1), nn.Parameter(torch.ones(()))\n"
@@ -109,7 +114,7 @@ def test_state_that_is_added_to_the_agent_resumes_exactly(init, update, capsys):
     assert "warning:" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("value", ["set()", "[SimpleNamespace(count=0)]", "random.Random(0)", "{np.int64(1): 1}"])
+@pytest.mark.parametrize("value", ["iter([1])", "[SimpleNamespace(count=0)]", "torch.Generator()", "{np.int64(1): 1}"])
 def test_what_cannot_be_saved_is_refused_at_the_start(value):
     mine = with_state(f"self.tool = {value}", "")
     with pytest.raises(mine.BadInput, match="Agent.tool has a .*state_dict"):
@@ -118,9 +123,9 @@ def test_what_cannot_be_saved_is_refused_at_the_start(value):
 
 
 def test_what_turns_up_later_and_cannot_be_saved_costs_no_checkpoint(capsys):
-    mine = with_state("", "self.seen = {1}")
+    mine = with_state("", "self.seen = range(1)")
     stopped_run(mine, 50)
-    assert "warning: the agent now has a set" in capsys.readouterr().err
+    assert "warning: the agent now has a range" in capsys.readouterr().err
     assert torch.equal(weights(small_run(mine)), weights(small_run(pro, "plain")))
 
 
@@ -132,6 +137,13 @@ def test_one_seed_gives_one_run_whatever_the_global_streams_held_and_evaluation_
         small_run(mine, str(seed), **flags)
     assert torch.equal(weights("0"), weights("1"))
     assert not torch.equal(weights("0"), weights(small_run(pro, **QUICK)))
+
+
+def test_numpy_scalars_as_actions_and_in_the_log_resume():
+    changes = {"int(rng.integers(env.num_actions))": "rng.integers(env.num_actions)"}
+    mine = changed_copy(pro, changes | {"= agent.sync()": "= np.float32(agent.sync())"})
+    stopped_run(mine, 70, **QUICK)
+    assert_same_run(small_run(mine, **QUICK), small_run(pro, "plain", **QUICK))
 
 
 def test_a_diagnostic_is_averaged_over_the_updates_that_gave_it_a_finite_value_and_ends_no_run():
