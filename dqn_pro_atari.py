@@ -39,7 +39,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
-from typing import IO, Annotated, Any, Literal, NamedTuple, cast, get_args
+from typing import IO, Annotated, Any, Literal, NamedTuple, get_args
 
 # torch reads these as it is imported. By default its idle threads spin, which stalls a run on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -429,19 +429,11 @@ def seed_globals(seed: int) -> None:
 
 
 def global_streams(device: torch.device) -> dict[str, Any]:
-    states = {"numpy": np.random.get_state(), "python": random.getstate(), "cpu": torch.get_rng_state().numpy()}
+    streams = {"numpy": np.random, "python": random, "cpu": torch.default_generator}
     if device.type != "cpu":
-        states[device.type] = torch.get_device_module(device).get_rng_state(device).numpy()
-    return states
-
-
-def set_global_streams(device: torch.device, states: dict[str, Any]) -> None:
-    states = global_streams(device) | states  # a checkpoint from another device lacks this one's
-    np.random.set_state(states["numpy"])
-    random.setstate(states["python"])
-    torch.set_rng_state(torch.as_tensor(states["cpu"]))
-    if device.type != "cpu":
-        torch.get_device_module(device).set_rng_state(torch.as_tensor(states[device.type]), device)
+        gpu = torch.get_device_module(device)
+        streams[device.type] = SimpleNamespace(get_state=gpu.get_rng_state, set_state=gpu.set_rng_state)
+    return streams
 
 
 # ---- Environment -----------------------------------------------------------------------------------------------------
@@ -1100,6 +1092,16 @@ def weights_of(network: nn.Module) -> dict[str, Tensor]:
 KEPT = "__kept__"  # stands for a value that is not saved, and stays as the launch made it
 
 
+def own_state(x: Any) -> tuple[Any, Callable[[Any], Any]] | None:
+    """For a module, a scheduler or a generator: its state, and the function that loads one."""
+    if isinstance(x, np.random.Generator):
+        return x.bit_generator.state, functools.partial(setattr, x.bit_generator, "state")
+    for getter, setter in [("state_dict", "load_state_dict"), ("get_state", "set_state"), ("getstate", "setstate")]:
+        if hasattr(x, getter) and hasattr(x, setter) and not isinstance(x, gym.Env | type):
+            return getattr(x, getter)(), getattr(x, setter)
+    return None
+
+
 def packed(value: Any, faults: list[str] | None = None, seen: dict[int, Any] | None = None) -> Any:
     """`faults` gets the names of the types that it cannot be sure to restore."""
     faults, seen = [] if faults is None else faults, {} if seen is None else seen
@@ -1113,18 +1115,14 @@ def packed(value: Any, faults: list[str] | None = None, seen: dict[int, Any] | N
     if isinstance(value, torch.optim.Optimizer):
         moments = [value.state.get(w, {}) for group in value.param_groups for w in group["params"]]
         state = part({"moments": moments, "groups": value.param_groups})
-    elif hasattr(value, "load_state_dict"):
-        state = part(value.state_dict())
-    elif isinstance(value, np.random.Generator):
-        state = part(value.bit_generator.state)
-    elif isinstance(value, random.Random | np.random.RandomState):
-        state = part(value.__getstate__())
+    elif isinstance(value, gym.Wrapper):
+        state = part(vars(value) | {"env": KEPT})
+    elif own := own_state(value):
+        state = part(own[0])
     elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         state = {"__numpy__": torch.from_numpy(np.array(value))}
     elif isinstance(value, dict) and all(packed(key) == key for key in value):
         state = {key: part(x) for key, x in value.items()}
-    elif isinstance(value, gym.Wrapper):
-        state = part(vars(value) | {"env": KEPT})
     elif type(value) in (list, deque, set, tuple):
         state = tuple(map(part, value)) if type(value) is tuple else list(map(part, value))
     elif not (inspect.isroutine(value) or isinstance(value, type | Args | torch.device)):
@@ -1153,12 +1151,9 @@ def restored(value: Any, saved: Any, device: Any = "cpu", done: dict[int, Any] |
         for group, settings in zip(value.param_groups, saved["groups"], strict=False):
             of_this_launch = {key: group[key] for key in group.keys() & {"params", "capturable"}}
             part(group, settings).update(of_this_launch)
-    elif hasattr(value, "load_state_dict"):
-        value.load_state_dict(part(value.state_dict(), saved))
-    elif isinstance(value, np.random.Generator):
-        value.bit_generator.state = part(None, saved)
-    elif isinstance(value, random.Random | np.random.RandomState):
-        cast(Any, value).__setstate__(part(None, saved))
+    elif own := own_state(value):
+        present, load_state = own
+        load_state(part(present, saved))
     elif isinstance(saved, Tensor):
         fits = isinstance(value, Tensor) and (value.shape, value.dtype) == (saved.shape, saved.dtype)
         value = value if fits else torch.empty_like(saved, device=device)
@@ -1174,21 +1169,17 @@ def restored(value: Any, saved: Any, device: Any = "cpu", done: dict[int, Any] |
         vars(value).update(part(dict(vars(value)), saved))
     elif isinstance(saved, dict):
         value = value if isinstance(value, dict) else {}
-        entries = {
-            key: part(value[key] if isinstance(value, defaultdict) else value.get(key), x) for key, x in saved.items()
-        }
+        entry = value.__getitem__ if isinstance(value, defaultdict) else value.get
+        entries = {key: part(entry(key), x) for key, x in saved.items()}
         value.clear()
         value.update(entries)
-    elif isinstance(value, set):
-        value.clear()
-        value.update(part(None, saved))
     elif isinstance(saved, list | tuple):
-        value = value if isinstance(value, list | deque | tuple) else type(saved)()
+        value = value if isinstance(value, list | deque | set | tuple) else type(saved)()
         items = list(map(part, itertools.chain(value, itertools.repeat(None)), saved))
         if isinstance(value, tuple):
             return type(saved)(items)
         value.clear()
-        value.extend(items)
+        (value.update if isinstance(value, set) else value.extend)(items)
     else:
         value = saved
     done[id(saved)] = done[id(value)] = value
@@ -1479,7 +1470,7 @@ class Run:
             raise RunFailed(f"{self.log.path} has lost lines; restore it, or delete the checkpoint to start over")
         self.replay.load_state_dict(state["replay"])
         self.env.load_state_dict(state["env"])
-        set_global_streams(device, restored(None, state["streams"]))
+        restored(global_streams(device), state["streams"])
 
     def end_step(self) -> None:
         self.step += 1
@@ -1519,7 +1510,8 @@ class Run:
             self.env.close()  # a simulator may allow only one instance
         if args.eval_episodes:
             with ExitStack() as stack:  # training's random streams must go on as they were
-                stack.callback(set_global_streams, self.agent.device, global_streams(self.agent.device))
+                streams = global_streams(self.agent.device)
+                stack.callback(restored, streams, packed(streams))
                 env = Env(args, random_stream(args, "evaluation", self.step), self.env.statistics())
                 rows = evaluate(args, self.agent, self.greedy, env, videos, self.stop_if_signalled)
         if is_last:

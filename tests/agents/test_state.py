@@ -81,9 +81,10 @@ STATE = {
         "loss = loss * (len(self.a) + len(self.b) + sum(self.plan.values()))",
     ),
     "a set, older generators, a view of an array, and deques that a defaultdict makes": (
-        "self.seen, self.rngs = set(), (random.Random(0), np.random.RandomState(0))\n"
+        "self.seen, self.rngs = set(), (random.Random(0), np.random.RandomState(0), torch.Generator())\n"
         "self.table = np.ones((2, 2))\nself.row, self.last = self.table[0], defaultdict(lambda: deque(maxlen=2))",
-        "self.seen.add(self.rngs[0].randrange(9))\nself.row += self.rngs[1].rand()\nself.last[0].append(1)\n"
+        "self.seen.add(self.rngs[0].randrange(9))\nself.row += self.rngs[1].rand()\n"
+        "loss = loss * torch.rand((), generator=self.rngs[2])\nself.last[0].append(1)\n"
         "loss = loss * len(self.seen) * self.table.sum() * sum(self.last[0])",
     ),
     "a function": ("self.squash = torch.tanh", "loss = self.squash(loss)"),
@@ -114,7 +115,7 @@ def test_state_that_is_added_to_the_agent_resumes_exactly(init, update, capsys):
     assert "warning:" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("value", ["iter([1])", "[SimpleNamespace(count=0)]", "torch.Generator()", "{np.int64(1): 1}"])
+@pytest.mark.parametrize("value", ["iter([1])", "[SimpleNamespace(count=0)]", "{np.int64(1): 1}"])
 def test_what_cannot_be_saved_is_refused_at_the_start(value):
     mine = with_state(f"self.tool = {value}", "")
     with pytest.raises(mine.BadInput, match="Agent.tool has a .*state_dict"):
