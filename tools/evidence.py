@@ -27,6 +27,7 @@ from dqnpro.report.typeset import decimals
 def read_study(folder: Path) -> list[Method]:
     note = partial(print, "note:", file=sys.stderr)
     runs = [run for path in sorted(folder.rglob("runs.csv")) for run in read_pair(pair_of(path), note)]
+    runs = [run for run in runs if run.tuning.is_scored]
     return having(methods_of(runs, pool_code=False, note=note), Run.has_result)
 
 

@@ -5,7 +5,6 @@ python plot_results.py runs/fr-suite --out figures
 
 import io
 import sys
-import zlib
 from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,16 +14,17 @@ import tyro
 from tqdm import tqdm
 
 from dqnpro.errors import BadInput
-from dqnpro.report import figures, tables, typeset
+from dqnpro.report import figures
 from dqnpro.report.dopamine import read_dopamine
 from dqnpro.report.figures.curves import metric_figure
 from dqnpro.report.folders import Note, files_in, try_run
 from dqnpro.report.methods import Method, runs_of
 from dqnpro.report.naming import arranged, methods_of, note_gaps
+from dqnpro.report.output import replace_figures, write_notes, write_tables
+from dqnpro.report.published import on_shared_games, published_methods
 from dqnpro.report.runs import Run
-from dqnpro.report.sheets import write_csv
-from dqnpro.report.stats import AGGREGATES
-from dqnpro.report.stored import Pair, pair_of, read_pair, write_pair
+from dqnpro.report.search import trials_of, without_copies
+from dqnpro.report.stored import Pair, missing_from, pair_of, read_pair, write_pair
 
 
 @dataclass
@@ -37,6 +37,8 @@ class Args:
     """a run's final score is the mean over this many of its last evaluations"""
     dopamine: Path | None = None
     """a folder of Dopamine's curves (breakout.json, ...), to draw beside runs of its protocol"""
+    scores: Path | None = None
+    """a CSV file of published scores, with the columns method, game and score, or game and one for each method"""
     metric: tuple[str, ...] = ()
     """logged values to draw against steps, such as losses/td_loss"""
     baseline: str | None = None
@@ -60,12 +62,14 @@ def check(args: Args) -> None:
         raise BadInput("--metric has names that differ only in punctuation, and would share a file; draw them apart")
     if any(path.is_file() for path in (args.out, *args.out.parents)):
         raise BadInput(f"--out must be a folder, and {args.out} is or lies in a file")
+    if args.scores and not args.scores.is_file():
+        raise BadInput(f"--scores must be a CSV file, and {args.scores} is not one")
     if missing := [str(path) for path in args.folders if not path.exists()]:
         raise BadInput(f"there is no folder or file {', '.join(missing)}")
 
 
 def read_runs(args: Args, pool: Executor, note: Note) -> list[Run]:
-    """Each folder and pair is read once. The folders' runs come first, since a stored copy may be out of date."""
+    """Each folder and pair is read once. A run's folder goes before its stored copy, which may be out of date."""
     folders: dict[Path, Path] = {}
     pairs: dict[Path, Pair] = {}
     for root in args.folders:
@@ -78,80 +82,51 @@ def read_runs(args: Args, pool: Executor, note: Note) -> list[Run]:
                 note(f"{pair.runs}: left out, since there is no {pair.curves}")
     if (own := (args.out / "runs.csv").resolve()) in pairs:
         note(f"{pairs[own].runs} is among the inputs, so the runs that it holds are in this report")
-    stored = [run for pair in pairs.values() for run in read_pair(pair, note)]
+    stored = [read_pair(pair, note) for pair in pairs.values()]
     results = pool.map(partial(try_run, last_evals=args.last_evals, metrics=args.metric), folders.values(), chunksize=8)
-    runs = []
+    runs: list[Run] = []
     for folder, (run, remarks) in zip(tqdm(folders.values(), "reading", disable=None), results, strict=True):
         runs += [run] if run else []
         for remark in remarks:
             note(f"{folder}: {remark}")
-    return runs + stored
+    for in_pair in stored:
+        runs += missing_from(runs, in_pair)
+    return runs
 
 
-def read_methods(args: Args, pool: Executor, notes: list[str]) -> list[Method]:
-    if not (runs := read_runs(args, pool, notes.append)):
-        where = " ".join(map(str, args.folders)) or "no folder; name one"
-        raise BadInput("; ".join([f"no run can be read in {where}", *notes[:1]]))
-    methods = arranged(methods_of(runs, args.pool_code, notes.append), args.rename, args.order, args.baseline)
+def checked_methods(runs: list[Run], args: Args, note: Note) -> list[Method]:
+    methods = arranged(methods_of(runs, args.pool_code, note), args.rename, args.order, args.baseline)
     if other := [run.last_evals for run in runs_of(methods) if run.last_evals != args.last_evals]:
         raise BadInput(f"a runs.csv has scores made with --last-evals {other[0]}; pass that, or report the run folders")
     if missing := [name for name in args.metric if not any(name in run.curves for run in runs_of(methods))]:
         raise BadInput(f"--metric: no run has values of {', '.join(missing)} in its metrics.jsonl or curves.csv")
-    note_gaps(methods, notes.append)
+    note_gaps(methods, note)
     return methods
-
-
-def replace_figures(out: Path, names: list[str]) -> None:
-    """Deletes the figures that an earlier report listed in this folder, and lists the new ones."""
-    listing = out / ".figures"
-    earlier = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
-    for path in [*out.glob("*.png"), *out.glob("*.pdf")]:
-        if path.stem in earlier:
-            path.unlink()
-    listing.write_text("".join(f"{name}\n" for name in names), encoding="utf-8")
-
-
-def write_notes(out: Path, notes: list[str]) -> None:
-    """A notes.txt is the report's to replace only if it is empty, or has the checksum that a report left beside it."""
-    path, record = out / "notes.txt", out / ".notes"
-    earlier = path.read_bytes() if path.exists() else b""
-    if earlier and not (record.exists() and record.read_text() == str(zlib.crc32(earlier))):
-        path = out / "report-notes.txt"
-        notes.append(f"{out / 'notes.txt'} may be your own, so it stays, and these notes are in {path}")
-    path.write_text("".join(f"{text}\n" for text in notes), encoding="utf-8", errors="backslashreplace")
-    record.write_text(str(zlib.crc32(path.read_bytes())))
-
-
-def write_tables(methods: list[Method], out: Path, note: Note) -> str:
-    """Returns the table to print."""
-    summary, scores = tables.summary_table(methods), tables.scores_table(methods)
-    write_csv(summary, out / "summary.csv")
-    write_csv(scores, out / "scores.csv")
-    write_csv(tables.improvement_table(methods), out / "improvement.csv")
-    write_csv(tables.gain_table(methods), out / "gain.csv")
-    write_csv(tables.difference_table(methods), out / "difference.csv")
-    (out / "scores.md").write_text(typeset.markdown(scores), encoding="utf-8")
-    (out / "scores.tex").write_text(tex := typeset.latex(scores), encoding="utf-8")
-    if not tex.isascii():
-        letters = "".join(sorted(letter for letter in set(tex) if not letter.isascii()))
-        note(f"scores.tex holds {letters}, which may need XeLaTeX and a font that has them; or use --rename")
-    shown = summary[["method", "games", "runs", "diverged", *AGGREGATES, "atari5"]].dropna(axis="columns", how="all")
-    shown = shown if summary.games.any() else scores
-    return shown.to_string(index=False, float_format=lambda x: f"{x:.{max(3, typeset.decimals(x))}f}")
 
 
 def report(args: Args) -> None:
     check(args)
     dopamine = read_dopamine(args.dopamine) if args.dopamine else {}
     notes: list[str] = []
+    note = notes.append
     with ProcessPoolExecutor() as pool:
-        methods = read_methods(args, pool, notes)
-        drawings = dict(figures.drawings(methods, args.metric, dopamine, notes.append))
+        if not (runs := read_runs(args, pool, note)):
+            where = " ".join(map(str, args.folders)) or "no folder; name one"
+            raise BadInput("; ".join([f"no run can be read in {where}", *notes[:1]]))
+        unscored = without_copies([run for run in runs if not run.tuning.is_scored])
+        methods = checked_methods([run for run in runs if run.tuning.is_scored], args, note)
+        trials = trials_of(unscored, methods, note)
+        published = published_methods(args.scores, methods, note) if args.scores and methods else []
+        aggregated = on_shared_games(methods, published, note)
+        contents = figures.Contents(methods, aggregated, trials, args.metric, dopamine, args.width)
+        drawings = dict(figures.drawings(contents, note))
+
         args.out.mkdir(parents=True, exist_ok=True)
         replace_figures(args.out, list(drawings))
         saving = [pool.submit(figures.save, args.out / name, draw, args.width) for name, draw in drawings.items()]
-        write_pair(methods, args.out, notes.append)
-        printed = write_tables(methods, args.out, notes.append)
+        names = {run: method.name for method in methods for run in method.runs}
+        write_pair(names | dict.fromkeys(unscored, ""), args.out, note)
+        printed = write_tables(contents, published, args.out, note)
         complaints = {text for future in tqdm(saving, "drawing", disable=None) for text in future.result()}
     notes += [f"in the figures: {text}" for text in sorted(complaints)]
     write_notes(args.out, notes)

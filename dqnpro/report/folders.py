@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dqnpro.report.agents import Settings, usual
-from dqnpro.report.runs import BINS, ENDED, RETURNS, SYNC_DISTANCE, Curve, Run, binned
+from dqnpro.report.runs import BINS, DIAGNOSTICS, ENDED, RETURNS, SYNC_DISTANCE, Curve, Run, Tuning, binned
 from dqnpro.report.versions import version
 
 Config = dict[str, Any]
@@ -52,10 +52,8 @@ def comparable(config: Config) -> Settings:
 
 def flags_in(config: Config, sources: list[bytes]) -> Settings:
     """Only flags are settings. A config of 0.1.0 does not list them, but its script declares them."""
-    declared = re.findall(r"(?m)^ +(\w+): ", b"".join(sources).decode(errors="replace"))
-    names = (
-        {*config.get("defaults", []), *declared} if "defaults" in config or "total_timesteps" in declared else config
-    )
+    declared = re.findall(r"(?m)^    (\w+): ", b"".join(sources).decode(errors="replace"))
+    names = config.get("defaults") or (declared if "total_timesteps" in declared else config)
     return comparable({flag: value for flag, value in config.items() if flag in names})
 
 
@@ -86,6 +84,34 @@ def has_whole_log(config: Config, reached: int, game_steps: np.ndarray, torn: bo
 def evaluates_along_the_way(config: Config) -> bool:
     every = config.get("eval_episodes") and config.get("eval_frequency")
     return bool(every) and (config["total_timesteps"] - 1) // every > config.get("learning_starts", 0) // every
+
+
+def diagnostics_in(folder: Path, note: Note) -> dict[str, Curve]:
+    path = folder / "diagnostics.jsonl"
+    try:
+        lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+        return {f"diagnostics/{name}": series(lines, name) for name in DIAGNOSTICS}
+    except (ValueError, KeyError) as error:
+        note(f"its diagnostics.jsonl cannot be read, and is left out ({error})")
+        return {}
+
+
+def tuning_of(folder: Path) -> Tuning:
+    """A search keeps its runs in trials/METHOD and tuned/METHOD, beside the search.json that says which is which."""
+    own = folder.resolve().parent
+    root, place = own.parent.parent, f"{own.parent.name}/{own.name}"
+    if own.parent.name not in ("trials", "tuned") or not (root / "search.json").exists():
+        return Tuning()
+    search = os.path.relpath(root)
+    for method in json.loads((root / "search.json").read_bytes())["methods"]:
+        tuning = Tuning(search, "test", method["name"], tuple(method["ranges"]), len(method["trials"]))
+        if place == method["test_folder"]:
+            return tuning
+        for i, trial in enumerate(method["trials"]):
+            if place == trial["folder"]:
+                role = "chosen" if i == method["chosen"] else "trial"
+                return tuning._replace(role=role, trial=i + 1, score=trial["score"])
+    return Tuning(search, "former")
 
 
 def read_run(folder: Path, last_evals: int, metrics: Sequence[str], note: Note) -> Run:
@@ -121,6 +147,7 @@ def read_run(folder: Path, last_evals: int, metrics: Sequence[str], note: Note) 
     for metric in metrics if several else [RETURNS["training"], *metrics]:
         curves.setdefault(metric, series(lines, metric, 100 * BINS))
     curves[SYNC_DISTANCE] = series(lines, SYNC_DISTANCE, 20 * BINS)
+    curves |= diagnostics_in(folder, note)
     last_step = config["total_timesteps"] if state in ENDED else max(reached, 1)
 
     scripts = [path for path in folder.iterdir() if re.fullmatch(r"script(-\d+)?\.py", path.name)]
@@ -145,6 +172,7 @@ def read_run(folder: Path, last_evals: int, metrics: Sequence[str], note: Note) 
         final_q=float(last_value(lines, "losses/q_values", math.nan)) if state == "finished" else math.nan,
         returns="evaluation" if several else "training",
         curves={metric: binned(curve, last_step) for metric, curve in curves.items() if curve.steps.size},
+        tuning=tuning_of(folder),
     )
 
 

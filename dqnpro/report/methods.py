@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from dqnpro.report.agents import Agent, Settings, describe, protocol_of, strengths, usual
-from dqnpro.report.runs import STATES, Run
+from dqnpro.report.agents import AGENTS, Agent, Settings, describe, protocol_of, strengths, usual
+from dqnpro.report.runs import STATES, Run, Tuning
 
 T = TypeVar("T")
 Key = TypeVar("Key", bound=Hashable)
@@ -32,11 +32,23 @@ class Method:
     shows_code: bool = False
     renamed: str = ""  # the user's name for all of that
     is_baseline: bool = False  # by the user's choice
+    is_published: bool = False
 
     @property
     def name(self) -> str:
-        words = [self.title, describe(self.shown), f"code={self.code}" if self.shows_code else ""]
+        words = [self.title, describe(self.shown)]
+        words += [f"code={self.code}"] if self.shows_code else []
+        words += ["(tuned)"] if self.tuning.flags else []
         return self.renamed or " ".join(filter(None, words))
+
+    @property
+    def tuning(self) -> Tuning:
+        return self.runs[0].tuning
+
+    @property
+    def choice(self) -> str:
+        """The values that a search chose."""
+        return describe({flag: self.runs[0].flags.get(flag) for flag in self.tuning.flags})
 
     @property
     def protocol(self) -> str:
@@ -93,30 +105,36 @@ def all_flags(method: Method) -> Settings:
 
 
 def is_own_baseline(method: Method, other: Method) -> bool:
-    """Whether the other has this method's baseline agent, and differs from it in nothing else."""
-    added = strengths(method.agent) - strengths(other.agent)
-    return method.agent.baseline == other.agent and all(
+    """Whether the other has this method's baseline agent, and differs from it in nothing but what was tuned."""
+    baseline = method.agent.baseline
+    if method.agent not in AGENTS and method.tuning.flags:  # a user's script meets the DQN of its search
+        baseline = Agent()
+    free = {*strengths(method.agent) - strengths(other.agent), *method.tuning.flags, *other.tuning.flags}
+    return other.agent == baseline and all(
         all_flags(y)[flag] == value if flag in all_flags(y) else any(run.at_default(flag) for run in x.runs)
         for x, y in ((method, other), (other, method))
         for flag, value in x.settings.items()
-        if flag not in added
+        if flag not in free
     )
 
 
+def matching(method: Method, chosen: list[Method]) -> list[Method]:
+    """If the user's baseline has variants, a method meets those with its settings."""
+    varied = {flag for x, y in itertools.permutations(chosen, 2) for flag, _ in x.settings.items() - y.settings.items()}
+    varied -= {flag for x in [method, *chosen] for flag in x.tuning.flags}
+    mine = {flag: value for flag, value in all_flags(method).items() if flag in varied}
+    return [x for x in chosen if not method.is_baseline and mine.items() <= all_flags(x).items()]
+
+
 def comparisons(methods: list[Method]) -> list[tuple[Method, Method]]:
-    """Each method with its baseline. If the user's baseline has variants, a method meets those with its settings."""
+    """Each method with its baselines. Those of its own search, and then of its own code, go before any others."""
     pairs = []
     for comparable in grouped(having(methods, Run.has_result), lambda method: method.protocol).values():
         chosen = [method for method in comparable if method.is_baseline]
-        varied = {
-            flag for x, y in itertools.permutations(chosen, 2) for flag, _ in x.settings.items() - y.settings.items()
-        }
         for method in comparable:
-            if chosen:
-                mine = {flag: value for flag, value in all_flags(method).items() if flag in varied}
-                baselines = [x for x in chosen if not method.is_baseline and mine.items() <= all_flags(x).items()]
-            else:
-                baselines = [x for x in comparable if is_own_baseline(method, x)]
-            same_code = [x for x in baselines if x.code == method.code]
-            pairs += [(method, x) for x in same_code or baselines if method.tasks & x.tasks]
+            found = matching(method, chosen) if chosen else [x for x in comparable if is_own_baseline(method, x)]
+            found = [x for x in found if x.tasks & method.tasks]
+            found = [x for x in found if x.tuning.search == method.tuning.search] or found
+            found = [x for x in found if x.code == method.code] or found
+            pairs += [(method, baseline) for baseline in found]
     return pairs

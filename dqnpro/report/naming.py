@@ -63,15 +63,29 @@ def spelled(value: Any, others: set[Any]) -> str:
     return f"{value:.12g}" if len(alike) > 1 or float(f"{value:.6g}") == value else f"{value:.3g}"
 
 
+def flags_of_twins(method: Method, methods: list[Method]) -> set[str]:
+    """The searched flags, if they are all that tells a tuned method from another."""
+    flags: set[str] = set()
+    for other in methods:
+        if other is not method and other.agent == method.agent and method.tuning.flags and other.tuning.flags:
+            searched = {*method.tuning.flags, *other.tuning.flags}
+            if {flag for flag, _ in method.settings.items() ^ other.settings.items()} <= searched:
+                flags |= searched
+    return flags
+
+
 def told_apart(method: Method, methods: list[Method]) -> Method:
     """The method, with a name that shows what tells it from the others."""
     peers = [x for x in methods if x.settings.get("preset") == method.settings.get("preset")]
     changed = {flag for run in method.runs for flag in run.changed or ()}
+    needed = flags_of_twins(method, methods)
     shown = {}
     for flag, value in sorted(method.settings.items()):
-        values = {x.settings[flag] for x in (methods if flag == "preset" else peers) if flag in x.settings}
-        some_lack_it = any(flag not in x.settings for x in peers if x.agent == method.agent)
-        if len(values) > 1 or some_lack_it or flag in changed & usual(method.settings).keys():
+        rivals = [x for x in (methods if flag == "preset" else peers) if flag in needed or flag not in x.tuning.flags]
+        values = {x.settings[flag] for x in rivals if flag in x.settings}
+        some_lack_it = any(flag not in x.settings for x in rivals if x.agent == method.agent)
+        differs = len(values) > 1 or some_lack_it or flag in changed & usual(method.settings).keys()
+        if flag in needed or (differs and flag not in method.tuning.flags):
             shown[flag] = spelled(value, values)
     scripts = {run.script for run in method.runs}
     kin = [x for x in methods if x.agent == method.agent or any(run.script in scripts for run in x.runs)]
@@ -94,11 +108,11 @@ def methods_of(runs: list[Run], pool_code: bool, note: Note) -> list[Method]:
     codes = dict(zip(runs, [""] * len(runs) if pool_code else code_versions(runs), strict=True))
     with_fr = any(run.agent.online for run in runs)
     methods = []
-    groups = grouped(runs, lambda run: (run.agent, frozenset(settings[run].items()), codes[run]))
-    for (agent, _, code), own in groups.items():
+    groups = grouped(runs, lambda run: (run.agent, frozenset(settings[run].items()), codes[run], run.tuning.flags))
+    for (agent, _, code, _), own in groups.items():
         copies = grouped(own, lambda run: (run.task, run.seed)).values()
         for kept, *others in copies:
-            for run in (run for run in others if run.folder != kept.folder or not kept.supersedes(run)):
+            for run in others:
                 note(f"{run.folder}: left out, since {kept.folder} holds the same settings, game and seed")
         as_tn = with_fr and agent == Agent() and own[0].flags.get("preset") == "cleanrl"  # as the FR paper calls it
         title = "DQN (TN)" if as_tn else agent.name

@@ -1,5 +1,6 @@
 """A run and its curves, whether they come from a run folder or from a stored pair."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from dqnpro.report.agents import Agent, Settings, agent_of, protocol_of, setting
 BINS = 50
 RETURNS = {"evaluation": "eval/episodic_return", "training": "charts/episodic_return"}
 SYNC_DISTANCE = "charts/target_update_norm"
+DIAGNOSTICS = ("q_bias", "weight_change", "output_change", "churn", "action_gap")  # stored as diagnostics/NAME
 STATES = ("finished", "diverged", "unfinished", "truncated")  # a truncated run finished, but its log breaks off
 ENDED = STATES[:2]
 
@@ -22,6 +24,22 @@ ENDED = STATES[:2]
 class Curve(NamedTuple):
     steps: np.ndarray = np.empty(0)
     values: np.ndarray = np.empty(0)
+
+
+class Tuning(NamedTuple):
+    """A run's part in a search."""
+
+    search: str = ""  # its folder
+    role: str = ""  # trial, chosen (the best trial), test, or former (a test run of an earlier choice)
+    method: str = ""  # the launcher's name for it
+    flags: tuple[str, ...] = ()  # those that were searched
+    trials: int = 0  # how many its method had
+    trial: int = 0  # which of them this is, from 1
+    score: float | None = None  # its trial's
+
+    @property
+    def is_scored(self) -> bool:
+        return self.role in ("", "test")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +61,17 @@ class Run:
     final_q: float
     returns: str  # the kind that its learning curve shows
     curves: dict[str, Curve]  # by metric, with a point for each bin in which something was measured
+    tuning: Tuning
     variant: str = ""  # what tells its environment from others of the same id in this report
 
     @property
     def task(self) -> str:
         return f"{self.game} {self.variant}".strip()
+
+    @cached_property
+    def identity(self) -> str:
+        flags = {flag: f"{x:.12g}" if isinstance(x, int | float) else x for flag, x in self.flags.items()}
+        return json.dumps([self.script, self.game, self.seed, flags], sort_keys=True)
 
     @cached_property
     def agent(self) -> Agent:
@@ -89,7 +113,11 @@ class Run:
         return not math.isnan(self.normalised)
 
     def supersedes(self, other: "Run") -> bool:
-        """Of two with the same flags and seed: whether this is the other, perhaps further on or scored another way."""
+        """Of two with one identity: whether this is the other, perhaps further on or scored another way."""
+        if other.script_crc != self.script_crc or other.env_code not in (None, self.env_code):
+            return False
+        if other.env_kwargs not in (None, self.env_kwargs):
+            return False
         same_score = self.last_evals != other.last_evals or np.isclose(self.score, other.score, equal_nan=True)
         same_end = self.state == other.state and np.isclose(self.final_q, other.final_q, equal_nan=True)
         return not other.has_result() or bool(same_score and same_end)

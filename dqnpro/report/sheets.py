@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,15 +65,15 @@ def read_rows(path: Path, column: Callable[[str], str] = str) -> list[Row]:
         cells = [x.strip() for x in read if isinstance(x, str)]  # pandas fills up a short row
         cells = [x.removeprefix("'") if FORMULA.match(x) else x for x in cells]
         if any(cells) and not header:
-            header = list(map(column, cells))
-            if twice := [name for name in header if name and header.count(name) > 1]:
+            header = [column(name) or " " * i for i, name in enumerate(cells)]  # even those without a name must differ
+            if twice := [name for name in header if header.count(name) > 1]:
                 raise BadInput(f"{path}, line {line}: two columns are named {twice[0]}")
         elif any(cells):
-            rows.append(Row(path, line, dict(zip(header, cells, strict=False))))
-            if any(header[len(cells) :]):
+            rows.append(Row(path, line, dict(zip_longest(header, cells, fillvalue=""))))
+            if "".join(header[len(cells) :]).strip():
                 raise rows[-1].error(f"this row has {len(cells)} cells, and the header has {len(header)}")
     return rows
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    table.map(lambda x: f"'{x}" if isinstance(x, str) and FORMULA.match(x) else x).to_csv(path, index=False)
+    table.replace(f"^(?={FORMULA.pattern})", "'", regex=True).to_csv(path, index=False)

@@ -15,8 +15,8 @@ import pandas as pd
 
 from dqnpro.errors import BadInput
 from dqnpro.report.folders import Note, comparable
-from dqnpro.report.methods import Method, grouped
-from dqnpro.report.runs import RETURNS, STATES, Curve, Run
+from dqnpro.report.methods import grouped
+from dqnpro.report.runs import RETURNS, STATES, Curve, Run, Tuning
 from dqnpro.report.sheets import Row, read_rows, write_csv
 
 RUN_COLUMNS = """run game seed state score q last_evals returns last_step points folder algorithm script_crc changed
@@ -54,15 +54,22 @@ def from_cell(text: str) -> Any:
     return text if BARE_TEXT.fullmatch(text) else json.loads(text)
 
 
-def identity(run: Run) -> list[Any]:
-    flags = {flag: f"{x:.12g}" if isinstance(x, int | float) else x for flag, x in run.flags.items()}
-    return [run.script, run.game, run.seed, dict(sorted(flags.items()))]
+def tuning_cell(run: Run) -> str:
+    return json.dumps(run.tuning._asdict()) if run.tuning.search else ""
+
+
+def tuning_from(row: Row) -> Tuning:
+    try:
+        tuning = Tuning(**json.loads(row.cells.get("tuning") or "{}"))
+        return tuning._replace(flags=tuple(tuning.flags))
+    except (ValueError, TypeError) as error:
+        raise row.refusal("tuning", "as the report wrote it") from error
 
 
 def fingerprint(run: Run) -> str:
     """A run's name in both tables. It shows if the halves of two pairs are mixed up, or a spreadsheet alters a cell."""
-    versions = filter(None, [run.code, run.env_kwargs, run.env_code])
-    return "r" + hashlib.sha256(json.dumps([*identity(run), *versions]).encode()).hexdigest()[:10]
+    parts = filter(None, [run.identity, run.code, run.env_kwargs, run.env_code, tuning_cell(run)])
+    return "r" + hashlib.sha256(" ".join(parts).encode()).hexdigest()[:10]
 
 
 def checked_rows(path: Path, columns: list[str]) -> list[Row]:
@@ -101,6 +108,7 @@ def run_from(row: Row, curves: dict[str, Curve]) -> Run:
         final_q=row.number("q") if state == "finished" and cells["q"] else math.nan,
         returns=row.one_of("returns", RETURNS),
         curves=curves,
+        tuning=tuning_from(row),
     )
 
 
@@ -127,19 +135,21 @@ def read_pair(pair: Pair, note: Note) -> list[Run]:
     return runs
 
 
+def missing_from(runs: list[Run], stored: list[Run]) -> list[Run]:
+    alike = grouped(runs, lambda run: run.identity)
+    return [old for old in stored if not any(new.supersedes(old) for new in alike.get(old.identity, []))]
+
+
 def holds_others(pair: Pair, runs: list[Run]) -> bool:
     """Whether anything would be lost if these runs replaced the files."""
     try:
-        stored = read_pair(pair, lambda _: None)
+        return bool(missing_from(runs, read_pair(pair, lambda _: None)))
     except BadInput:
         return any(half.exists() for half in pair)
-    alike = grouped(runs, lambda run: str(identity(run)))
-    return not all(any(new.supersedes(old) for new in alike.get(str(identity(old)), [])) for old in stored)
 
 
-def write_pair(methods: list[Method], out: Path, note: Note) -> None:
+def write_pair(method_names: dict[Run, str], out: Path, note: Note) -> None:
     rows, points = [], []
-    method_names = {run: method.name for method in methods for run in method.runs}
     for run, method in method_names.items():
         name = fingerprint(run)
         own = [(metric, *point) for metric, curve in run.curves.items() for point in zip(*curve, strict=True)]
@@ -149,7 +159,7 @@ def write_pair(methods: list[Method], out: Path, note: Note) -> None:
         row |= {"returns": run.returns, "last_step": run.last_step, "points": len(own), "folder": str(run.folder)}
         row |= {"algorithm": run.script, "script_crc": run.script_crc}
         row["changed"] = "?" if run.changed is None else " ".join(sorted(run.changed))
-        row |= {"code": run.code, "env_kwargs": run.env_kwargs, "env_code": run.env_code}
+        row |= {"code": run.code, "env_kwargs": run.env_kwargs, "env_code": run.env_code, "tuning": tuning_cell(run)}
         rows.append(row | {f"config/{flag}": as_cell(value) for flag, value in run.flags.items()})
 
     # The pair in place may be the only copy of its runs, so it stays until the new one is whole.

@@ -20,7 +20,13 @@ def summary_table(methods: list[Method]) -> pd.DataFrame:
     rows = []
     for method in methods:
         games = {task: x for task, x in method.by_task(lambda run: run.normalised).items() if np.isfinite(x).all()}
-        row = {"method": method.name, "games": len(games), "protocol": method.protocol}
+        row = {
+            "method": method.name,
+            "games": len(games),
+            "chosen": method.choice,
+            "trials": method.tuning.trials or "",
+        }
+        row["protocol"] = f"published, beside {method.protocol}" if method.is_published else method.protocol
         row |= {"runs": sum(map(Run.has_result, method.runs)), "diverged": sum(run.diverged for run in method.runs)}
         if games:
             values = stats.estimate(stats.aggregates, list(games.values()), n_resamples=5000, batch=None)
@@ -29,7 +35,7 @@ def summary_table(methods: list[Method]) -> pd.DataFrame:
             row |= zip(bounded("atari5"), stats.estimate(stats.atari5, [games[x] for x in ATARI5_WEIGHTS]), strict=True)
         rows.append(row)
     columns = ["method", "games", "runs", "diverged", *bounded(*stats.AGGREGATES), "protocol", *bounded("atari5")]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=[*columns, "chosen", "trials"])
 
 
 def scores_table(methods: list[Method]) -> pd.DataFrame:
@@ -38,8 +44,14 @@ def scores_table(methods: list[Method]) -> pd.DataFrame:
         for task, scores in method.by_task().items():
             spread = scores.std(ddof=1) if len(scores) > 1 else math.nan
             diverged = sum(run.diverged for run in method.runs if run.task == task)
-            rows.append((method.name, task, scores.mean(), spread, len(scores), diverged))
-    return pd.DataFrame(rows, columns=["method", "game", "score", "sd", "runs", "diverged"])
+            runs = None if method.is_published and len(scores) == 1 else len(scores)  # it may be a mean of many
+            rows.append((method.name, task, scores.mean(), spread, runs, diverged))
+    table = pd.DataFrame(rows, columns=["method", "game", "score", "sd", "runs", "diverged"])
+    return table.astype({"runs": "Int64"}).drop_duplicates(["method", "game"])  # published ones, for each protocol
+
+
+def choices(methods: list[Method]) -> list[str]:
+    return [f"{x.name}: {x.choice}, chosen from {x.tuning.trials} trials." for x in methods if x.choice]
 
 
 def chance(method: Method, over: Method) -> np.ndarray:

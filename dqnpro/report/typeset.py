@@ -36,24 +36,29 @@ def laid_out(scores: pd.DataFrame, cell: Callable[[Any], str], escape: Callable[
     return [["game", *map(escape, methods)], *rows]
 
 
-def markdown(scores: pd.DataFrame) -> str:
+def markdown(scores: pd.DataFrame, remarks: list[str]) -> str:
     def cell(row: Any) -> str:
         diverged = f", {row.diverged} diverged" if row.diverged else ""
-        return f"{mean_and_spread(row, '±') or 'none'} (n={row.runs}{diverged})"
+        count = "" if pd.isna(row.runs) else f" (n={row.runs}{diverged})"
+        return (mean_and_spread(row, "±") or "none") + count
 
-    head, *rows = laid_out(scores, cell, lambda text: re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", text))
+    def escape(text: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", text.replace("\n", " "))
+
+    head, *rows = laid_out(scores, cell, escape)
     lines = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]
+    lines += [f"\n{escape(remark)}" for remark in remarks]
     return "\n".join(["Final scores: mean ± standard deviation over n seeds.", "", *lines, ""])
 
 
-def latex(scores: pd.DataFrame) -> str:
-    """A tabular for booktabs, with a last line that explains its cells."""
+def latex(scores: pd.DataFrame, remarks: list[str]) -> str:
+    """A tabular for booktabs, with last lines that explain its cells."""
     same_count = scores.runs.nunique() == 1
 
     def cell(row: Any) -> str:
         value = mean_and_spread(row, r"\pm") or r"\mathrm{none}"
         mark = r"^\dagger" if row.diverged else ""
-        return f"${value}{mark}$" + ("" if same_count else f" ({row.runs})")
+        return f"${value}{mark}$" + ("" if same_count or pd.isna(row.runs) else f" ({row.runs})")
 
     def escape(text: str) -> str:  # in braces, or the line before would take a leading [ or * as its own
         return "{" + "".join(TEX.get(character, character) for character in text) + "}"
@@ -63,8 +68,9 @@ def latex(scores: pd.DataFrame) -> str:
         grid = [list(column) for column in zip(*grid, strict=True)]
         grid[0][0] = "method"
     head, *rows = (" & ".join(row) + r" \\" for row in grid)
-    key = r"Mean $\pm$ s.d.\ over " + (f"$n = {scores.runs.iloc[0]}$ seeds." if same_count else "($n$) seeds.")
+    key = r"Mean $\pm$ s.d.\ over " + (f"$n = {scores.runs.max()}$ seeds." if same_count else "($n$) seeds.")
     key += r" $^\dagger$Some runs diverged." if scores.diverged.any() else ""
     columns = len(grid[0])
     lines = [rf"\begin{{tabular}}{{l{'r' * (columns - 1)}}}", r"\toprule", head, r"\midrule", *rows, r"\bottomrule"]
-    return "\n".join([*lines, rf"\multicolumn{{{columns}}}{{l}}{{\footnotesize {key}}}", r"\end{tabular}", ""])
+    lines += [rf"\multicolumn{{{columns}}}{{l}}{{\footnotesize {text}}} \\" for text in [key, *map(escape, remarks)]]
+    return "\n".join([*lines, r"\end{tabular}", ""])

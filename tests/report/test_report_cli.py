@@ -17,6 +17,7 @@ from support.reports import ROOT, assert_refused, drawn, fake_run, fake_seeds, r
         ("empty", "no run"),
         (". --last-evals 0", "--last-evals"),
         (". --dopamine .", "--dopamine"),
+        (". --scores empty", "--scores"),
         (". --width 0.5", "--width"),
         (". --width nan", "--width"),
         (". --out runs/000/model.pt/inner", "--out"),

@@ -72,3 +72,31 @@ def test_a_sweep_that_has_only_just_started_is_drawn_in_detail():
     assert figures.keys() == {"learning_curves", "sync_distance"}
     (axes,) = figures["learning_curves"]().axes
     assert list(axes.lines[0].get_xdata()) == list(range(50, 1001, 50)) and axes.get_xlim()[1] < 1100
+
+
+def diagnosed(folder, churn):
+    rows = [{"global_step": 500, "q_bias": 1, "churn": None}, {"global_step": 1000, "q_bias": 2, "churn": churn}]
+    append(folder, *rows, file="diagnostics.jsonl")
+
+
+def test_diagnostics_have_a_row_for_each_measure_and_a_column_for_each_game_and_are_stored():
+    for game in ("Freeway", "Pong"):
+        for seed, churn in enumerate([0.1, 0.3]):
+            diagnosed(fake_run(game=game, seed=seed), churn)
+    fake_run(game="Qbert")
+    (fake_run("dqn_pro_atari") / "diagnostics.jsonl").write_text('{"q_bias": ')
+    assert "diagnostics.jsonl cannot be read" in report("runs", "--out", "data").err
+    assert table("summary", "data").runs.tolist() == [5, 1]
+    for source in ("runs", "data"):
+        draw = report(source).figures["diagnostics"]
+        places = {axes.get_title(): axes.get_subplotspec().get_geometry()[:3] for axes in draw().axes}
+        titles = ["q_bias, Freeway", "q_bias, Pong", "churn, Freeway", "churn, Pong"]
+        assert places == {title: (2, 2, i) for i, title in enumerate(titles)}
+        assert curves(draw) == [[1, 2]] and curves(draw, panel=3) == [approx([0.2])]
+
+
+def test_diagnostics_of_games_that_do_not_fit_go_on_in_another_figure():
+    for game in ("Freeway", "Pong", "Qbert"):
+        diagnosed(fake_run(game=game), 0.1)
+    figures = report("runs", "--width", 3.25).figures
+    assert [len(figures[name]().axes) for name in ("diagnostics", "diagnostics_2")] == [4, 2]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from support.reports import DATA, append, curves, edit_config, fake_run, legend, methods, report, table
+from support.reports import ROOT, append, curves, edit_config, fake_run, legend, methods, report, table
 
 
 def test_linked_folders_are_counted_once():
@@ -87,14 +87,29 @@ def test_only_flags_that_change_what_is_learned_are_settings():
     assert methods() == {"DQN": 3}
 
 
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_the_folders_of_a_release_are_read_and_its_scripts_known(release):
+    with tarfile.open(ROOT / f"tests/data/agents/{release}.tar.xz") as archive:
+        archive.extractall("runs", filter="data")
+    folders = sorted(Path().glob("runs/*_*/finished"))
+    assert "left out" not in report(*folders).err
+    runs = table("runs").set_index("folder")
+    assert runs.code.tolist() == runs.algorithm.tolist()
+    assert {name.split()[0] for name in runs.method} >= {"DQN", "DQNPro", "DDQNPro", "FR", "PER"}
+    for folder in folders:
+        rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+        last = [row for row in rows if row["global_step"] == rows[-1]["global_step"] and "eval/episodic_return" in row]
+        assert runs.score[str(folder)] == approx(sum(row["eval/episodic_return"] for row in last) / len(last))
+
+
 def test_the_folders_of_both_releases_are_one_method_with_a_run_of_today():
-    with tarfile.open(DATA / "folders.tar.xz") as archive:
-        archive.extractall(filter="data")
-    edit_config(Path("runs/0.1.0/pro"), remarks="checked")  # its config does not list its flags
-    today = shutil.copytree(Path("runs/0.2.0/pro"), Path("runs/today"))
-    shutil.copy(DATA.parents[2] / "dqn_pro_atari.py", today / "script.py")
+    for seed, release in enumerate(["0.1", "0.2"]):
+        with tarfile.open(ROOT / f"tests/data/agents/{release}.tar.xz") as archive:
+            archive.extractall(release, filter="data")
+        stored = shutil.copytree(f"{release}/dqn_pro_atari/finished", f"runs/{release}")
+        edit_config(Path(stored), seed=seed, remarks="checked")  # a config of 0.1 does not list its flags
+    today = Path(shutil.copytree("runs/0.2", "runs/today"))
+    shutil.copy(ROOT / "dqn_pro_atari.py", today / "script.py")
     defaults = json.loads((today / "config.json").read_text())["defaults"] | {"gradient_steps": 1}
     edit_config(today, seed=2, gradient_steps=1, defaults=defaults)
-    assert report().err == ""
-    assert table("scores").values.tolist() == [["DQNPro", "Pong", 0, 0, 3, 0]]
-    assert table("summary")["mean"].item() == approx(20.7 / 35.3) and set(table("runs").code) == {"dqn_pro_atari"}
+    assert report().err == "" and methods() == {"DQNPro": 3}

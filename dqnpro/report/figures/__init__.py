@@ -4,57 +4,76 @@ import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 
 from dqnpro.report.dopamine import Dopamine, has_its_protocol, scalable
-from dqnpro.report.figures.curves import curve_drawings, draw_beside_rainbow
+from dqnpro.report.figures.curves import curve_drawings, diagnostics_drawings, draw_beside_rainbow
 from dqnpro.report.figures.flags import condition, flag_drawings
 from dqnpro.report.figures.layout import Draw, Drawings
 from dqnpro.report.figures.scores import comparison_drawings, draw_aggregates, draw_profiles
+from dqnpro.report.figures.trials import trial_drawings
 from dqnpro.report.folders import Note
 from dqnpro.report.methods import Method, by_protocol, grouped, having
 from dqnpro.report.runs import Run
+from dqnpro.report.search import Trial
 
 MOST_LINES = 20  # beyond this, each pair of γ and ε gets figures of its own
 PRINT_FONT_SIZE = 8  # points
 
 
-def method_drawings(methods: list[Method], metrics: Sequence[str], dopamine: Dopamine) -> Drawings:
-    """The figures that have a line or a row for each method."""
-    yield from curve_drawings(methods, metrics, dopamine)
-    yield from comparison_drawings(methods)
-    if normalised := having(methods, Run.is_normalised):
-        yield "performance_profiles", partial(draw_profiles, normalised)
+class Contents(NamedTuple):
+    methods: list[Method]
+    aggregated: list[Method]  # with the published ones, on the games that aggregates and profiles use
+    trials: list[Trial]
+    metrics: Sequence[str]
+    dopamine: Dopamine
+    width: float | None
 
 
-def protocol_drawings(methods: list[Method], metrics: Sequence[str], dopamine: Dopamine, note: Note) -> Drawings:
+def uncrowded(methods: list[Method]) -> dict[str, list[Method]]:
+    """The methods that share a figure, by the end of its name."""
+    conditions = grouped((method for method in methods if not method.is_published), condition)
+    if len(methods) <= MOST_LINES or len(conditions) == 1:
+        return {"": methods}
+    published = [method for method in methods if method.is_published]
+    return {
+        f"_gamma{gamma:g}_epsilon{epsilon:g}": [method.without("gamma", "end_e") for method in some] + published
+        for (gamma, epsilon), some in conditions.items()
+    }
+
+
+def suffixed(drawings: Drawings, suffix: str) -> Drawings:
+    return ((name + suffix, draw) for name, draw in drawings)
+
+
+def protocol_drawings(contents: Contents, protocol: str, note: Note) -> Drawings:
+    methods, dopamine = by_protocol(contents.methods)[protocol], contents.dopamine
     if dopamine and not has_its_protocol(methods[0]):
-        note(f"Dopamine's curves are not comparable with {methods[0].protocol}, and are left out there")
+        note(f"Dopamine's curves are not comparable with {protocol}, and are left out there")
         dopamine = {}
-    conditions = grouped(methods, condition)
-    if len(methods) > MOST_LINES and len(conditions) > 1:
-        for (gamma, epsilon), some in conditions.items():
-            for name, draw in method_drawings([x.without("gamma", "end_e") for x in some], metrics, dopamine):
-                yield f"{name}_gamma{gamma:g}_epsilon{epsilon:g}", draw
-    else:
-        yield from method_drawings(methods, metrics, dopamine)
-    if normalised := having(methods, Run.is_normalised):
+    for suffix, some in uncrowded(methods).items():
+        yield from suffixed(curve_drawings(some, contents.metrics, dopamine), suffix)
+        yield from suffixed(diagnostics_drawings(some, contents.width), suffix)
+        yield from suffixed(comparison_drawings(some), suffix)
+    if normalised := by_protocol(having(contents.aggregated, Run.is_normalised)).get(protocol):
         yield "aggregates", partial(draw_aggregates, normalised)
+        for suffix, some in uncrowded(normalised).items():
+            yield f"performance_profiles{suffix}", partial(draw_profiles, some)
     if dopamine and (games := scalable(dopamine, methods, note)):
         yield "beside_rainbow", partial(draw_beside_rainbow, having(methods, lambda run: run.task in games), games)
     yield from flag_drawings(methods)
 
 
-def drawings(methods: list[Method], metrics: Sequence[str], dopamine: Dopamine, note: Note) -> Drawings:
-    protocols = by_protocol(methods)
-    for i, (protocol, comparable) in enumerate(protocols.items(), 1):
+def drawings(contents: Contents, note: Note) -> Drawings:
+    protocols = by_protocol(contents.methods)
+    for i, protocol in enumerate(protocols, 1):
         suffix = f"_protocol{i}" if len(protocols) > 1 else ""
         if suffix:
             note(f"the figures named *{suffix} show {protocol}")
-        for name, draw in protocol_drawings(comparable, metrics, dopamine, note):
-            yield name + suffix, draw
+        yield from suffixed(protocol_drawings(contents, protocol, note), suffix)
+    yield from trial_drawings(contents.trials)
 
 
 def save(path: Path, draw: Draw, width: float | None) -> set[str]:

@@ -1,5 +1,6 @@
 """Figures against steps."""
 
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -12,9 +13,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from dqnpro.report import stats
 from dqnpro.report.dopamine import ITERATION, Dopamine, Iterations, scaled_to_rainbow
-from dqnpro.report.figures.layout import GREY, Drawings, Look, Panels, looks
+from dqnpro.report.figures.layout import GREY, Drawings, Look, Panels, most_columns, with_looks
 from dqnpro.report.methods import Method, counted, grouped, having, runs_of, tasks_of
-from dqnpro.report.runs import RETURNS, SYNC_DISTANCE, Run, aligned
+from dqnpro.report.runs import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Run, aligned
 
 
 def metric_figure(metric: str) -> str:
@@ -73,7 +74,7 @@ def plot_seeds(panels: Panels, title: str, name: str, runs: list[Run], metric: s
 def draw_curves(methods: list[Method], metric: str | None, dopamine: Dopamine, width: float | None) -> Figure:
     """A panel for each task, with each method's mean of the metric, or else of its returns."""
     panels, seeds = Panels(tasks_of(methods), width), most_seeds(methods)
-    for method, look in zip(methods, looks(methods), strict=True):
+    for method, look in with_looks(methods):
         name = counted(method.name if metric else f"{method.name}, {method.returns}", method.runs)
         if not metric:
             panels.legend[name] = Line2D([], [], ms=3.5, **look)  # listed even if it has no curve yet
@@ -83,6 +84,30 @@ def draw_curves(methods: list[Method], metric: str | None, dopamine: Dopamine, w
         plot_dopamine(panels, game, dopamine[game], furthest(methods))
     ylabel = "distance between syncs, ‖Δθ‖₂" if metric == SYNC_DISTANCE else metric or "return"
     return over_steps(panels, methods, band_caption(seeds), ylabel)
+
+
+def draw_diagnostics(methods: list[Method], width: float | None) -> Figure:
+    """A row for each measure, and a column for each task."""
+    tasks, seeds = tasks_of(methods), most_seeds(methods)
+    measures = [x for x in DIAGNOSTICS if any(f"diagnostics/{x}" in run.curves for run in runs_of(methods))]
+    panels = Panels([f"{measure}, {task}" for measure in measures for task in tasks], width, len(tasks))
+    for method, look in with_looks(methods):
+        name = counted(method.name, method.runs)
+        for measure, (task, runs) in itertools.product(measures, grouped(method.runs, lambda run: run.task).items()):
+            plot_seeds(panels, f"{measure}, {task}", name, runs, f"diagnostics/{measure}", seeds, look)
+    return over_steps(panels, methods, band_caption(seeds), "")
+
+
+def diagnostics_drawings(methods: list[Method], width: float | None) -> Drawings:
+    """Tasks that do not fit beside the others go on in a further figure."""
+    measured = having(methods, lambda run: any(metric.startswith("diagnostics/") for metric in run.curves))
+    tasks, room = tasks_of(measured), most_columns(width) if width else 6
+    for i, start in enumerate(range(0, len(tasks), room), 1):
+        runs = {run for run in runs_of(methods) if run.task in tasks[start : start + room]}
+        yield (
+            f"diagnostics_{i}" if i > 1 else "diagnostics",
+            partial(draw_diagnostics, having(methods, runs.__contains__)),
+        )
 
 
 def games_in(methods: list[Method]) -> str:
@@ -103,7 +128,7 @@ def bootstrap_caption(methods: list[Method]) -> str:
 def draw_iqm_curves(methods: list[Method], width: float | None) -> Figure:
     title = f"Interquartile mean, {games_in(methods)}"
     panels = Panels([title], width)
-    for method, look in zip(methods, looks(methods), strict=True):
+    for method, look in with_looks(methods):
         steps, values = aligned(method.runs, RETURNS[method.returns])
         random, human = np.transpose([run.random_and_human for run in method.runs])
         known = np.isfinite(values).all(0)
@@ -120,7 +145,7 @@ def draw_beside_rainbow(methods: list[Method], dopamine: Dopamine, width: float 
     """The mean over the games of `dopamine`, which every method has."""
     title = f"Mean over {', '.join(dopamine) if len(dopamine) <= 6 else games_in(methods)}"
     panels = Panels([title], width)
-    for method, look in zip(methods, looks(methods), strict=True):
+    for method, look in with_looks(methods):
         steps, values = aligned(method.runs, RETURNS[method.returns])
         counts, means = counts_in_mean(method.runs, values), []
         for game in dopamine:

@@ -65,7 +65,7 @@ def draw_against(methods: list[Method], flag: str, measure: Measure, per_game: b
 
     lines = grouped((method.without(flag, "gamma", "end_e") for method in methods), lambda method: method.name)
     caption = ""
-    for k, (line, look) in enumerate(zip(lines, looks([own[0] for own in lines.values()]), strict=True)):
+    for k, (line, look) in enumerate(zip(lines, looks([own[0].agent for own in lines.values()]), strict=True)):
         name = counted(line, runs_of(lines[line]))
         shift = 0.2 * ((k + 0.5) / len(lines) - 0.5)  # so that the lines' bars do not hide one another
         for title, here in contents.items():

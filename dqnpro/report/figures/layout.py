@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from dqnpro.report.agents import BLACK
+from dqnpro.report.agents import BLACK, Agent
 from dqnpro.report.methods import Method
 
 Draw = Callable[[float | None], Figure]  # takes the width
@@ -38,9 +38,9 @@ def wrapped(text: str, room: float) -> str:
     return lines.replace("$", r"\$")  # or Matplotlib reads it as mathematics
 
 
-def looks(methods: Sequence[Method]) -> list[Look]:
+def looks(agents: Sequence[Agent]) -> list[Look]:
     """A line has its agent's colour in every report, in a lighter or darker shade if another line has it too."""
-    colours = [method.agent.colour for method in methods]
+    colours = [agent.colour for agent in agents]
     result = []
     for k, colour in enumerate(colours):
         place, alike = colours[:k].count(colour), colours.count(colour)
@@ -51,12 +51,20 @@ def looks(methods: Sequence[Method]) -> list[Look]:
     return result
 
 
+def with_looks(methods: Sequence[Method]) -> Iterator[tuple[Method, Look]]:
+    return zip(methods, looks([method.agent for method in methods]), strict=True)
+
+
+def most_columns(width: float) -> int:
+    return max(1, int(width / 1.5))
+
+
 class Panels:
     """A figure of titled panels with one legend."""
 
     def __init__(self, titles: Sequence[str], width: float | None, columns: int = 0, sharey: bool = False) -> None:
         columns = columns or (len(titles) if len(titles) <= 4 else math.ceil(len(titles) ** 0.5))
-        self.columns = max(1, min(columns, int(width / 1.5))) if width else columns
+        self.columns = min(columns, most_columns(width)) if width else columns
         self.rows = math.ceil(len(titles) / self.columns)
         self.width = width or max(3.3 * self.columns + 0.6, 7)
         self.figure = Figure(layout="constrained")
@@ -67,11 +75,14 @@ class Panels:
             axes = self.axes[title] = self.figure.add_subplot(
                 grid[i], sharey=self.axes.get(titles[0]) if sharey else None
             )
-            axes.set_title(wrapped(title, self.width / self.columns - 0.3), fontsize="medium", y=1)
+            self.set_title(title, title)
             axes.tick_params(labelsize="small")
             axes.yaxis.set_major_locator(MaxNLocator(4))
             for axis in (axes.xaxis, axes.yaxis):
                 axis.set_label_coords(0, 0)  # or Matplotlib measures every tick, to place a label that is empty
+
+    def set_title(self, title: str, text: str) -> None:
+        self.axes[title].set_title(wrapped(text, self.width / self.columns - 0.3), fontsize="medium", y=1)
 
     def plot(self, title: str, name: str, x: Any, y: Any, bounds: Any = None, **look: Any) -> None:
         """A few points get a bar each for their bounds, since a band between them would show what was not measured."""

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from dqnpro.report import stats, tables
 from dqnpro.report.agents import BLUE, RED, SKY
 from dqnpro.report.figures.curves import bootstrap_caption, covering, games_in
-from dqnpro.report.figures.layout import GREY, Drawings, Panels, looks, text_size, text_width, wrapped
+from dqnpro.report.figures.layout import GREY, Drawings, Panels, text_size, text_width, with_looks, wrapped
 from dqnpro.report.methods import Method, comparisons, counted, having, runs_of
 from dqnpro.report.runs import Run
 
@@ -58,7 +58,7 @@ def draw_profiles(methods: list[Method], width: float | None) -> Figure:
     panels = Panels([title], width)
     scores = [run.normalised for run in runs_of(methods)]
     thresholds = np.linspace(np.clip(min(scores), -1, 0), np.clip(max(scores), 0.01, 8), 161)  # a few are huge
-    for method, look in zip(methods, looks(methods), strict=True):
+    for method, look in with_looks(methods):
         above = [game > thresholds[:, None] for game in method.by_task(lambda run: run.normalised).values()]
         value, *bounds = stats.estimate(stats.mean_of_means, above)
         panels.plot(title, counted(covering(method, methods), method.runs), thresholds, value, bounds, **look)

@@ -1,0 +1,67 @@
+"""The trials of a search. The launcher has scored them and chosen, and the report only shows that."""
+
+import math
+from typing import NamedTuple
+
+import pandas as pd
+
+from dqnpro.report.agents import Settings
+from dqnpro.report.folders import Note
+from dqnpro.report.methods import Method, grouped
+from dqnpro.report.runs import ENDED, Run, Tuning
+
+
+class Trial(NamedTuple):
+    method: str
+    tuning: Tuning
+    runs: list[Run]
+
+    @property
+    def values(self) -> Settings:
+        return {flag: self.runs[0].flags.get(flag) for flag in self.tuning.flags}
+
+    @property
+    def score(self) -> float:
+        return math.nan if self.tuning.score is None else self.tuning.score
+
+    @property
+    def state(self) -> str:
+        if any(run.diverged for run in self.runs):
+            return "diverged"
+        return "unfinished" if self.tuning.score is None else "finished"
+
+
+def without_copies(runs: list[Run]) -> list[Run]:
+    """Two stored pairs may hold the same run of a search."""
+    copies = grouped(runs, lambda run: (run.tuning.search, run.identity)).values()
+    return [min(alike, key=lambda run: run.state not in ENDED) for alike in copies]
+
+
+def trials_of(unscored: list[Run], methods: list[Method], note: Note) -> list[Trial]:
+    """Each goes by the name of its method's test runs, or until there are any, by its agent's."""
+    trials = []
+    for search, runs in grouped(unscored, lambda run: run.tuning.search).items():
+        tested = {x.tuning.method: method.name for method in methods for x in method.runs if x.tuning.search == search}
+        tried = [run for run in runs if run.tuning.role != "former"]
+        if len(tried) < len(runs):
+            note(
+                f"{search}: {len(runs) - len(tried)} runs are of settings that are not chosen now, and are in no score"
+            )
+        if not tested:
+            note(f"{search}: no test run of this search is in the report, and its trials are in no score")
+        agents = {run.tuning.method: run.agent.name for run in tried}
+        for own in grouped(tried, lambda run: (run.tuning.method, run.tuning.trial)).values():
+            key = own[0].tuning.method
+            untested = agents[key] if list(agents.values()).count(agents[key]) == 1 else key
+            trials.append(Trial(tested.get(key, untested), own[0].tuning, own))
+    return sorted(trials, key=lambda trial: (trial.tuning.search, trial.method, trial.tuning.trial))
+
+
+def search_table(trials: list[Trial]) -> pd.DataFrame:
+    columns = ["search", "method", "trial", "state", "runs", "score", "chosen"]
+    rows = [
+        (x.tuning.search, x.method, x.tuning.trial, x.state, len(x.runs), x.score, x.tuning.role == "chosen")
+        for x in trials
+    ]
+    values = pd.DataFrame([trial.values for trial in trials], dtype=object).add_prefix("config/")
+    return pd.DataFrame(rows, columns=columns).join(values)

@@ -1,0 +1,120 @@
+"""A search: its trials, and the test runs of its choices."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+from support.reports import ROOT, curves, fake_run, legend, methods, pairs, report, table
+
+TUNED = {"DQN (tuned)": 2, "DQNPro (tuned)": 2}
+
+
+def searched(name, trials, chosen, script="dqn_gym", **fixed):
+    """A method's entry in search.json, and its runs. A trial is its values and its score, or None if it diverged."""
+    entry = {"name": name, "ranges": dict.fromkeys(trials[0][0], [1e-4, 3]), "trials": [], "chosen": chosen}
+    for i, (values, score) in enumerate(trials):
+        folder, end = f"trials/{name}{i}", "diverged" if score is None else "model.pt"
+        fake_run(script, "Maze-v0", 100, [score or 0], end, f"runs/{folder}/100", **values, **fixed)
+        entry["trials"].append({"values": values, "folder": folder, "score": score})
+    for seed in range(2):
+        fake_run(script, "Maze-v0", seed, [seed], folder=f"runs/tuned/{name}/{seed}", **trials[chosen][0], **fixed)
+    return entry | {"test_folder": f"tuned/{name}"}
+
+
+def write_search(*entries):
+    Path("runs/search.json").write_text(json.dumps({"format": 1, "methods": entries}))
+
+
+@pytest.fixture
+def search():
+    dqn = searched("dqn", [({"learning_rate": 0.001}, 70), ({"learning_rate": 0.01}, 50)], 0)
+    values = [{"c": c, "learning_rate": rate} for c, rate in ((0.1, 0.001), (0.5, 0.01), (2.0, 0.1))]
+    pro = searched("pro", list(zip(values, [60, 90, None], strict=True)), 1)
+    write_search(dqn, pro)
+    return dqn, pro
+
+
+@pytest.mark.parametrize("source", ["runs", "data"])
+def test_trials_are_listed_and_drawn_and_never_enter_a_score(search, source):
+    report("runs", "--out", "data")
+    assert pairs(source) == [["DQNPro (tuned)", "DQN (tuned)"]]
+    assert table("scores")[["score", "runs", "diverged"]].values.tolist() == [[0.5, 2, 0]] * 2
+    assert table("summary")[["chosen", "trials"]].values.tolist()[1] == ["c=0.5 learning_rate=0.01", 3]
+    assert r"DQNPro (tuned): c=0.5 learning\_rate=0.01, chosen from 3 trials." in Path("figures/scores.md").read_text()
+    assert r"{DQN (tuned): learning\_rate=0.001, chosen from 2 trials.}" in Path("figures/scores.tex").read_text()
+    assert Path("figures/search.csv").read_text().splitlines()[3:] == [
+        "runs,DQNPro (tuned),1,finished,1,60.0,False,0.001,0.1",
+        "runs,DQNPro (tuned),2,finished,1,90.0,True,0.01,0.5",
+        "runs,DQNPro (tuned),3,diverged,1,,False,0.1,2.0",
+    ]
+    figures = report(source).figures
+    assert legend(figures["search_learning_rate"]) == [*TUNED, "chosen", "a run diverged"]
+    (axes,) = figures["search_c"]().axes
+    assert [list(line.get_xdata()) for line in axes.lines] == [[0.1, 0.5, 2], [0.5], [2]]  # all, chosen, diverged
+    assert curves(figures["search_c"])[0][:2] == [60, 90] and axes.get_xscale() == "log"
+
+
+def test_a_former_choice_is_out_of_the_scores_even_if_a_stored_pair_has_it(search):
+    dqn, pro = search
+    report("runs", "--out", "runs/report")
+    fake_run("dqn_gym", "Maze-v0", 0, [9], folder="runs/tuned/new/0", learning_rate=0.01)
+    write_search(dqn | {"chosen": 1, "test_folder": "tuned/new"}, pro)
+    assert "2 runs are of settings that are not chosen now" in report().err
+    assert table("scores").score.tolist() == [9, 0.5] and len(table("runs")) == 10
+
+
+def test_a_search_that_has_not_chosen_has_only_trials(search):
+    write_search(*(entry | {"chosen": None, "test_folder": None} for entry in search))
+    result = report()
+    assert result.status == 0 and "no test run" in result.err and table("scores").empty
+    assert legend(result.figures["search_learning_rate"]) == ["DQN", "DQNPro", "a run diverged"]
+
+
+def test_any_part_of_a_search_is_known(search):
+    assert methods("runs/tuned") == TUNED and methods("runs/trials/pro1", "runs/tuned/pro/0") == {"DQNPro (tuned)": 1}
+
+
+def test_two_pairs_of_one_search_list_each_trial_once(search):
+    report("runs", "--out", "data/one")
+    shutil.copytree("data/one", "data/two")
+    assert methods("data") == TUNED and table("search").runs.tolist() == [1] * 5
+
+
+def test_tuned_and_untuned_methods_keep_to_their_own_baselines(search):
+    for c in ("inf", 1.0):
+        fake_run("dqn_gym", "Maze-v0", folder=f"runs/plain/{c}", c=c)
+    assert sorted(pairs()) == [["DQNPro", "DQN"], ["DQNPro (tuned)", "DQN (tuned)"]]
+
+
+def test_a_users_script_meets_the_tuned_dqn_that_has_its_other_settings():
+    entries = []
+    for gamma, rate in ((0.9, 0.001), (0.99, 0.01)):
+        entries.append(searched(f"dqn{gamma}", [({"learning_rate": rate}, 1)], 0, "dqn_atari", gamma=gamma))
+        entries.append(searched(f"mine{gamma}", [({"learning_rate": 0.1, "gap": rate}, 1)], 0, "mine", gamma=gamma))
+    write_search(*entries)
+    expected = [[f"mine γ={gamma} (tuned)", f"DQN γ={gamma} (tuned)"] for gamma in (0.9, 0.99)]
+    assert pairs() == pairs("runs", "--baseline", "DQN") == expected
+
+
+def test_tuned_methods_that_differ_only_in_their_choices_show_them():
+    write_search(*(searched(f"dqn{rate}", [({"learning_rate": rate}, 1)], 0) for rate in (0.001, 0.01)))
+    assert list(methods()) == ["DQN learning_rate=0.001 (tuned)", "DQN learning_rate=0.01 (tuned)"]
+
+
+def test_a_real_search():
+    options = "--algos dqn_gym --games CartPole-v1 --search c=0.01:1 --trials 1 --tune-seeds 100 --seeds 0 --out runs"
+    flags = "--total-timesteps 300 --learning-starts 200 --eval-episodes 1 --no-cuda"
+    command = [ROOT / "benchmark.sh", *options.split(), "--", *flags.split()]
+    subprocess.run(command, env=os.environ | {"PYTHON": sys.executable}, check=True, capture_output=True)
+    (method,) = json.loads(Path("runs/search.json").read_text())["methods"]
+    assert methods() == {"DQNPro (tuned)": 1}
+    trials = table("search")
+    assert trials.score.tolist() == approx([trial["score"] for trial in method["trials"]])
+    assert trials.index[trials.chosen].item() == method["chosen"]
+    assert table("summary").chosen.item() == f"c={method['trials'][method['chosen']]['values']['c']}"
