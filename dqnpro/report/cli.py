@@ -68,8 +68,8 @@ def check(args: Args) -> None:
         raise BadInput(f"there is no folder or file {', '.join(missing)}")
 
 
-def read_runs(args: Args, pool: Executor, note: Note) -> list[Run]:
-    """Each folder and pair is read once. A run's folder goes before its stored copy, which may be out of date."""
+def find_inputs(args: Args, note: Note) -> tuple[list[Path], list[Pair]]:
+    """The run folders and the pairs, each once."""
     folders: dict[Path, Path] = {}
     pairs: dict[Path, Pair] = {}
     for root in args.folders:
@@ -82,10 +82,16 @@ def read_runs(args: Args, pool: Executor, note: Note) -> list[Run]:
                 note(f"{pair.runs}: left out, since there is no {pair.curves}")
     if (own := (args.out / "runs.csv").resolve()) in pairs:
         note(f"{pairs[own].runs} is among the inputs, so the runs that it holds are in this report")
-    stored = [read_pair(pair, note) for pair in pairs.values()]
-    results = pool.map(partial(try_run, last_evals=args.last_evals, metrics=args.metric), folders.values(), chunksize=8)
+    return list(folders.values()), list(pairs.values())
+
+
+def read_runs(args: Args, pool: Executor, note: Note) -> list[Run]:
+    """A run's folder goes before its stored copy, which may be out of date."""
+    folders, pairs = find_inputs(args, note)
+    stored = [read_pair(pair, note) for pair in pairs]
+    results = pool.map(partial(try_run, last_evals=args.last_evals, metrics=args.metric), folders, chunksize=8)
     runs: list[Run] = []
-    for folder, (run, remarks) in zip(tqdm(folders.values(), "reading", disable=None), results, strict=True):
+    for folder, (run, remarks) in zip(tqdm(folders, "reading", disable=None), results, strict=True):
         runs += [run] if run else []
         for remark in remarks:
             note(f"{folder}: {remark}")

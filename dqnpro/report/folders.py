@@ -114,6 +114,12 @@ def tuning_of(folder: Path) -> Tuning:
     return Tuning(search, "former")
 
 
+def curves_in(lines: list[str], games: Curve, returns: str, metrics: Sequence[str]) -> dict[str, Curve]:
+    curves = {RETURNS[returns]: games if returns == "evaluation" else series(lines, RETURNS[returns], 100 * BINS)}
+    curves[SYNC_DISTANCE] = series(lines, SYNC_DISTANCE, 20 * BINS)
+    return curves | {metric: series(lines, metric, 100 * BINS) for metric in metrics if metric not in curves}
+
+
 def read_run(folder: Path, last_evals: int, metrics: Sequence[str], note: Note) -> Run:
     config = json.loads((folder / "config.json").read_bytes())
     if config["format"] != 1:
@@ -143,11 +149,8 @@ def read_run(folder: Path, last_evals: int, metrics: Sequence[str], note: Note) 
 
     # A run that has not finished shows the kind of return that its finished seeds show.
     several = evaluations.size > 1 or (state != "finished" and evaluates_along_the_way(config))
-    curves = {RETURNS["evaluation"]: games} if several else {}
-    for metric in metrics if several else [RETURNS["training"], *metrics]:
-        curves.setdefault(metric, series(lines, metric, 100 * BINS))
-    curves[SYNC_DISTANCE] = series(lines, SYNC_DISTANCE, 20 * BINS)
-    curves |= diagnostics_in(folder, note)
+    returns = "evaluation" if several else "training"
+    curves = curves_in(lines, games, returns, metrics) | diagnostics_in(folder, note)
     last_step = config["total_timesteps"] if state in ENDED else max(reached, 1)
 
     scripts = [path for path in folder.iterdir() if re.fullmatch(r"script(-\d+)?\.py", path.name)]
@@ -170,7 +173,7 @@ def read_run(folder: Path, last_evals: int, metrics: Sequence[str], note: Note) 
         last_evals=last_evals,
         final_score=last_games.mean() if state == "finished" and last_games.size else math.nan,
         final_q=float(last_value(lines, "losses/q_values", math.nan)) if state == "finished" else math.nan,
-        returns="evaluation" if several else "training",
+        returns=returns,
         curves={metric: binned(curve, last_step) for metric, curve in curves.items() if curve.steps.size},
         tuning=tuning_of(folder),
     )

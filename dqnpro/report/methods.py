@@ -1,7 +1,7 @@
 """A method is a group of runs that differ only in task and seed. Which methods are compared is settled here too."""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -79,6 +79,10 @@ def having(methods: Iterable[Method], wanted: Callable[[Run], bool]) -> list[Met
     """The methods that have such runs, with only those."""
     narrowed = (replace(method, runs=list(filter(wanted, method.runs))) for method in methods)
     return [method for method in narrowed if method.runs]
+
+
+def on_tasks(methods: Iterable[Method], tasks: Container[str]) -> list[Method]:
+    return having(methods, lambda run: run.task in tasks)
 
 
 def runs_of(methods: Iterable[Method]) -> list[Run]:

@@ -93,12 +93,9 @@ def told_apart(method: Method, methods: list[Method]) -> Method:
 
 
 def place(method: Method) -> tuple[Any, ...]:
-    values = [(flag, method.settings[flag], text) for flag, text in method.shown.items()]
-    return (
-        method.agent.name,
-        [(flag, x if isinstance(x, int | float) else 0, text) for flag, x, text in values],
-        method.code,
-    )
+    """Methods are listed by agent, and then by their settings, with numbers in the order of their size."""
+    sizes = {flag: value for flag, value in method.settings.items() if isinstance(value, int | float)}
+    return method.agent.name, [(flag, sizes.get(flag, 0), text) for flag, text in method.shown.items()], method.code
 
 
 def methods_of(runs: list[Run], pool_code: bool, note: Note) -> list[Method]:
@@ -147,23 +144,23 @@ def note_gaps(methods: list[Method], note: Note) -> None:
 def arranged(methods: list[Method], rename: dict[str, str], order: Sequence[str], baseline: str | None) -> list[Method]:
     """The methods under the user's names, in the user's order, with the user's baseline marked."""
     new, names = {}, {}
-    for method in methods:
-        in_full = replace(method, shown={flag: method.settings[flag] for flag in method.shown}).name  # not rounded
-        title = rename.get(method.title, rename.get(method.agent.name, method.title))
-        new[method] = replace(method, title=title, renamed=rename.get(method.name, rename.get(in_full, "")))
-        names[method] = [method.name, in_full, method.title, method.agent.name]
+    for old in methods:
+        unrounded = replace(old, shown={flag: old.settings[flag] for flag in old.shown}).name
+        title = rename.get(old.title, rename.get(old.agent.name, old.title))
+        new[old] = replace(old, title=title, renamed=rename.get(old.name, rename.get(unrounded, "")))
+        names[old] = [new[old].name, old.name, unrounded, title, old.title, old.agent.name]
 
     def named(name: str, flag: str) -> list[Method]:
-        """Those with this name, or else those with an agent of this name."""
-        exactly = [x for x in methods if name == new[x].name] or [x for x in methods if name in names[x][:2]]
-        if found := exactly or [x for x in methods if name == new[x].title] or [x for x in methods if name in names[x]]:
-            return found
+        """A method's own name goes before an agent's, and a new name before an old one."""
+        for candidates in zip(*names.values(), strict=True):
+            if name in candidates:
+                return [method for method, candidate in zip(methods, candidates, strict=True) if candidate == name]
         raise BadInput(f"{flag}: there is no method or agent {name!r}; the methods are {[x.name for x in methods]}")
 
-    for old, name in rename.items():
-        named(old, "--rename")
-        if not name.strip():
-            raise BadInput(f"--rename needs a new name for {old!r}")
+    for name in rename:
+        named(name, "--rename")
+        if not rename[name].strip():
+            raise BadInput(f"--rename needs a new name for {name!r}")
     titles = {(method.title, method.agent) for method in new.values()}
     if len({method.name for method in new.values()}) < len(methods) or len(dict(titles)) < len(titles):
         raise BadInput("--rename must not give two methods or agents the same name")

@@ -98,9 +98,8 @@ def published_methods(path: Path, methods: list[Method], note: Note) -> list[Met
     for ours in by_protocol(methods).values():
         played = {run.task: run for run in runs_of(ours)}
         like = {name: played[task] for name, task in tasks.items() if task in played}
-        rivals = grouped(
-            (entry for entry in entries if entry.game in like), lambda entry: entry.method.casefold().strip(".")
-        )
+        usable = [entry for entry in entries if entry.game in like]
+        rivals = grouped(usable, lambda entry: entry.method.casefold().strip("."))
         published += [as_method(own, like, has_points) for own in rivals.values()]
     if not published:
         raise BadInput(f"{path} has no score on any game of these runs, such as {', '.join(sorted(games)[:3])}")

@@ -43,10 +43,8 @@ def trials_of(unscored: list[Run], methods: list[Method], note: Note) -> list[Tr
     for search, runs in grouped(unscored, lambda run: run.tuning.search).items():
         tested = {x.tuning.method: method.name for method in methods for x in method.runs if x.tuning.search == search}
         tried = [run for run in runs if run.tuning.role != "former"]
-        if len(tried) < len(runs):
-            note(
-                f"{search}: {len(runs) - len(tried)} runs are of settings that are not chosen now, and are in no score"
-            )
+        if former := len(runs) - len(tried):
+            note(f"{search}: {former} runs are of settings that are not chosen now, and are in no score")
         if not tested:
             note(f"{search}: no test run of this search is in the report, and its trials are in no score")
         agents = {run.tuning.method: run.agent.name for run in tried}

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
@@ -44,34 +44,36 @@ class Row(NamedTuple):
         return self.cells[column]
 
 
-def read_rows(path: Path, column: Callable[[str], str] = str) -> list[Row]:
-    """The rows that are not empty. The first of them names the columns, as `column` spells its cells."""
+def read_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """The number and the cells of each line that is not empty."""
+    as_typed = dict(header=None, dtype=object, keep_default_na=False, skip_blank_lines=False, skipinitialspace=True)
     try:
         text = path.read_text(encoding="utf-8-sig")
-        blank = text.removesuffix(text.lstrip()).count(
-            "\n"
-        )  # pandas tells the separator from the first line that it reads
-        options = {"header": None, "dtype": object, "keep_default_na": False, "skip_blank_lines": False}
-        table = pd.read_csv(
-            io.StringIO(text), sep=None, engine="python", skiprows=blank, skipinitialspace=True, **options
-        )
+        blank = text.removesuffix(text.lstrip()).count("\n")  # pandas tells the separator from its first line
+        table = pd.read_csv(io.StringIO(text), sep=None, engine="python", skiprows=blank, **as_typed)
     except UnicodeError as error:
         raise BadInput(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from error
     except (ValueError, csv.Error) as error:
         advice = "its first line must name the columns, and a cell that holds a comma, such as 1,234, needs quotes"
         raise BadInput(f"{path} is not a table ({str(error).strip()}); {advice}") from error
-    header, rows = list[str](), []
-    for line, read in enumerate(table.to_numpy().tolist(), blank + 1):
-        cells = [x.strip() for x in read if isinstance(x, str)]  # pandas fills up a short row
-        cells = [x.removeprefix("'") if FORMULA.match(x) else x for x in cells]
-        if any(cells) and not header:
-            header = [column(name) or " " * i for i, name in enumerate(cells)]  # even those without a name must differ
-            if twice := [name for name in header if header.count(name) > 1]:
-                raise BadInput(f"{path}, line {line}: two columns are named {twice[0]}")
-        elif any(cells):
-            rows.append(Row(path, line, dict(zip_longest(header, cells, fillvalue=""))))
-            if "".join(header[len(cells) :]).strip():
-                raise rows[-1].error(f"this row has {len(cells)} cells, and the header has {len(header)}")
+    for line, row in enumerate(table.to_numpy().tolist(), blank + 1):
+        cells = [x.strip() for x in row if isinstance(x, str)]  # pandas fills up a short row
+        if any(cells):
+            yield line, [x.removeprefix("'") if FORMULA.match(x) else x for x in cells]
+
+
+def read_rows(path: Path, column: Callable[[str], str]) -> list[Row]:
+    """The first line names the columns, as `column` spells its cells."""
+    lines = read_lines(path)
+    line, names = next(lines, (1, []))
+    header = [column(name) or " " * i for i, name in enumerate(names)]  # even those without a name must differ
+    if twice := [name for name in header if header.count(name) > 1]:
+        raise BadInput(f"{path}, line {line}: two columns are named {twice[0]}")
+    rows = []
+    for line, cells in lines:
+        if any(names[len(cells) :]):
+            raise BadInput(f"{path}, line {line}: this row has {len(cells)} cells, and the header has {len(names)}")
+        rows.append(Row(path, line, dict(zip_longest(header, cells, fillvalue=""))))
     return rows
 
 

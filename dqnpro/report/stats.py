@@ -22,10 +22,8 @@ def estimate(statistic: Callable[..., Any], games: Sequence[np.ndarray], **optio
     value = statistic(*games, axis=-1)
     if min(game.shape[-1] for game in games) < 2:
         return np.stack([value, math.nan * value, math.nan * value])
-    options = {"n_resamples": 2000, "batch": 250} | options
-    result = scipy.stats.bootstrap(
-        games, statistic, axis=-1, confidence_level=0.9, method="percentile", rng=0, **options
-    )
+    options = {"confidence_level": 0.9, "method": "percentile", "rng": 0, "n_resamples": 2000, "batch": 250} | options
+    result = scipy.stats.bootstrap(games, statistic, axis=-1, **options)
     return np.stack([value, *result.confidence_interval])
 
 

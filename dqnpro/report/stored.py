@@ -58,12 +58,11 @@ def tuning_cell(run: Run) -> str:
     return json.dumps(run.tuning._asdict()) if run.tuning.search else ""
 
 
-def tuning_from(row: Row) -> Tuning:
-    try:
-        tuning = Tuning(**json.loads(row.cells.get("tuning") or "{}"))
-        return tuning._replace(flags=tuple(tuning.flags))
-    except (ValueError, TypeError) as error:
-        raise row.refusal("tuning", "as the report wrote it") from error
+def object_in(row: Row, column: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(value := json.loads(row.cells.get(column) or "{}"), dict):
+            return value
+    raise row.refusal(column, "a JSON object, as the report wrote it")
 
 
 def fingerprint(run: Run) -> str:
@@ -90,6 +89,7 @@ def run_from(row: Row, curves: dict[str, Curve]) -> Run:
             raise row.refusal(column, "a plain number, a word, or text in quotes") from error
     flags["total_timesteps"] = row.number("config/total_timesteps", whole=True)
     state = row.one_of("state", STATES)
+    tuning = {field: value for field, value in object_in(row, "tuning").items() if field in Tuning._fields}
     return Run(
         folder=Path(cells["folder"]),
         script=cells["algorithm"],
@@ -99,7 +99,7 @@ def run_from(row: Row, curves: dict[str, Curve]) -> Run:
         changed=None if cells["changed"] == "?" else frozenset(cells["changed"].split()),
         script_crc=row.number("script_crc", whole=True),
         code=cells.get("code") or None,
-        env_kwargs=cells.get("env_kwargs") or None,
+        env_kwargs=json.dumps(object_in(row, "env_kwargs")) if cells.get("env_kwargs") else None,
         env_code=cells.get("env_code") or None,
         state=state,
         last_step=row.number("last_step", whole=True),
@@ -108,7 +108,7 @@ def run_from(row: Row, curves: dict[str, Curve]) -> Run:
         final_q=row.number("q") if state == "finished" and cells["q"] else math.nan,
         returns=row.one_of("returns", RETURNS),
         curves=curves,
-        tuning=tuning_from(row),
+        tuning=Tuning(**tuning)._replace(flags=tuple(tuning.get("flags", ()))),
     )
 
 

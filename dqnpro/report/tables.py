@@ -20,12 +20,8 @@ def summary_table(methods: list[Method]) -> pd.DataFrame:
     rows = []
     for method in methods:
         games = {task: x for task, x in method.by_task(lambda run: run.normalised).items() if np.isfinite(x).all()}
-        row = {
-            "method": method.name,
-            "games": len(games),
-            "chosen": method.choice,
-            "trials": method.tuning.trials or "",
-        }
+        row: dict[str, object] = {"method": method.name, "games": len(games)}
+        row |= {"chosen": method.choice, "trials": method.tuning.trials or ""}
         row["protocol"] = f"published, beside {method.protocol}" if method.is_published else method.protocol
         row |= {"runs": sum(map(Run.has_result, method.runs)), "diverged": sum(run.diverged for run in method.runs)}
         if games:
@@ -67,9 +63,8 @@ def improvement_table(methods: list[Method]) -> pd.DataFrame:
     for comparable in by_protocol(having(methods, Run.has_result)).values():
         chances = {(x, y): chance(x, y) for x, y in itertools.combinations(comparable, 2) if x.tasks & y.tasks}
         chances |= {(y, x): 1 - values[[0, 2, 1]] for (x, y), values in chances.items()}
-        rows += [
-            (x.name, y.name, *chances[x, y]) for x, y in itertools.permutations(comparable, 2) if (x, y) in chances
-        ]
+        in_order = [pair for pair in itertools.permutations(comparable, 2) if pair in chances]
+        rows += [(x.name, y.name, *chances[x, y]) for x, y in in_order]
     return pd.DataFrame(rows, columns=["method", "over", *bounded("probability")])
 
 
@@ -77,10 +72,11 @@ def gain_table(methods: list[Method]) -> pd.DataFrame:
     """The Pro paper's measure: for each agent with the pull, or for every method if the user chose a baseline."""
     rows = []
     for method, over in comparisons(having(methods, Run.is_normalised)):
-        x, y, random = method.by_task(), over.by_task(), method.by_task(lambda run: run.random)
-        for game in sorted(x.keys() & y.keys()) if method.agent.pull or over.is_baseline else []:
-            gain = stats.gain(x[game].mean(), y[game].mean(), random[game][0])
-            rows.append((method.name, over.name, game, gain))
+        if method.agent.pull or over.is_baseline:
+            x, y = method.by_task(), over.by_task()
+            random = {run.task: run.random for run in method.runs}
+            for game in sorted(x.keys() & y.keys()):
+                rows.append((method.name, over.name, game, stats.gain(x[game].mean(), y[game].mean(), random[game])))
     return pd.DataFrame(rows, columns=["method", "over", "game", "gain_percent"])
 
 

@@ -159,6 +159,7 @@ def test_a_header_in_capitals_names_the_same_settings(stored):
         ("runs.csv", {",finished,": ",finished,,"}, ["line 2"]),
         ("runs.csv", {",state,": ",status,"}, ["state is not among them"]),
         ("runs.csv", {",method,": ",score,"}, ["two columns are named score"]),
+        ("runs.csv", {",,,,0.99": ",{size,,,0.99"}, ["line 2", "env_kwargs", "JSON"]),
         ("curves.csv", {",1000,": ",1000.5,"}, ["step", "whole"]),
         ("curves.csv", {"\nr": "\nx"}, ["2 points", "holds 0"]),
     ],

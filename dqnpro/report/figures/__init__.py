@@ -15,7 +15,7 @@ from dqnpro.report.figures.layout import Draw, Drawings
 from dqnpro.report.figures.scores import comparison_drawings, draw_aggregates, draw_profiles
 from dqnpro.report.figures.trials import trial_drawings
 from dqnpro.report.folders import Note
-from dqnpro.report.methods import Method, by_protocol, grouped, having
+from dqnpro.report.methods import Method, by_protocol, grouped, having, on_tasks
 from dqnpro.report.runs import Run
 from dqnpro.report.search import Trial
 
@@ -62,7 +62,7 @@ def protocol_drawings(contents: Contents, protocol: str, note: Note) -> Drawings
         for suffix, some in uncrowded(normalised).items():
             yield f"performance_profiles{suffix}", partial(draw_profiles, some)
     if dopamine and (games := scalable(dopamine, methods, note)):
-        yield "beside_rainbow", partial(draw_beside_rainbow, having(methods, lambda run: run.task in games), games)
+        yield "beside_rainbow", partial(draw_beside_rainbow, on_tasks(methods, games), games)
     yield from flag_drawings(methods)
 
 

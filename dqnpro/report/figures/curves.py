@@ -14,8 +14,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from dqnpro.report import stats
 from dqnpro.report.dopamine import ITERATION, Dopamine, Iterations, scaled_to_rainbow
 from dqnpro.report.figures.layout import GREY, Drawings, Look, Panels, most_columns, with_looks
-from dqnpro.report.methods import Method, counted, grouped, having, runs_of, tasks_of
-from dqnpro.report.runs import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Run, aligned
+from dqnpro.report.methods import Method, counted, grouped, having, on_tasks, runs_of, tasks_of
+from dqnpro.report.runs import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Curve, Run, aligned
 
 
 def metric_figure(metric: str) -> str:
@@ -67,7 +67,7 @@ def plot_seeds(panels: Panels, title: str, name: str, runs: list[Run], metric: s
         bounds = [np.where(np.isnan(mean), np.nan, extreme.reduce(values)) for extreme in (np.fmin, np.fmax)]
     if steps.size:
         panels.plot(title, name, steps, mean, bounds, **look)
-    if ends := [run.curves[metric].steps[-1] for run in runs if run.diverged and metric in run.curves]:
+    if ends := [run.curves.get(metric, Curve()).steps.max(initial=0) for run in runs if run.diverged]:
         panels.mark_divergence(title, ends, look["color"])
 
 
@@ -103,11 +103,8 @@ def diagnostics_drawings(methods: list[Method], width: float | None) -> Drawings
     measured = having(methods, lambda run: any(metric.startswith("diagnostics/") for metric in run.curves))
     tasks, room = tasks_of(measured), most_columns(width) if width else 6
     for i, start in enumerate(range(0, len(tasks), room), 1):
-        runs = {run for run in runs_of(methods) if run.task in tasks[start : start + room]}
-        yield (
-            f"diagnostics_{i}" if i > 1 else "diagnostics",
-            partial(draw_diagnostics, having(methods, runs.__contains__)),
-        )
+        some = on_tasks(methods, tasks[start : start + room])
+        yield f"diagnostics_{i}" if i > 1 else "diagnostics", partial(draw_diagnostics, some)
 
 
 def games_in(methods: list[Method]) -> str:

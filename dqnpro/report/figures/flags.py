@@ -5,20 +5,25 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from dqnpro.report import stats
 from dqnpro.report.agents import PERIOD, SYMBOLS
-from dqnpro.report.figures.layout import GREY, Drawings, Look, Panels, looks
+from dqnpro.report.figures.layout import GREY, Drawings, Look, Panels, with_looks
 from dqnpro.report.methods import Method, counted, grouped, having, runs_of
 from dqnpro.report.runs import ENDED, Run
 
-Measure = tuple[str, Callable[[Run], float]]  # with its label
-SCORE: Measure = "final score", attrgetter("score")
-Q: Measure = "final mean Q", attrgetter("final_q")
+
+class Measure(NamedTuple):
+    label: str
+    of: Callable[[Run], float]
+
+
+SCORE = Measure("final score", attrgetter("score"))
+Q = Measure("final mean Q", attrgetter("final_q"))
 
 
 def condition(method: Method) -> tuple[float, float]:
@@ -35,23 +40,37 @@ def share_of(best: dict[str, float], run: Run) -> float:
     return (run.score - run.random) / best[run.task]
 
 
-def plot_line(panels: Panels, title: str, name: str, points: dict[float, Method], measure: Measure, look: Look) -> bool:
-    """At each x, the mean over games of the means over seeds. Says whether there are intervals, which need one game."""
-    x, means, margins = sorted(points), list[Any](), list[Any]()
-    for method in map(points.__getitem__, x):
-        games = [stats.mean_and_margin(seeds) for seeds in method.by_task(measure[1]).values()]
-        means.append(np.mean([mean for mean, _ in games] or math.nan))
-        margins.append(games[0][1] if len(games) == 1 and measure[0] != Q[0] else math.nan)
+def plot_line(panels: Panels, title: str, name: str, points: dict[float, Method], measure: Measure, look: Look) -> None:
+    """At each x, the mean over games of the means over seeds. Scores on one game get an interval."""
+    x = sorted(points)
+    means, margins = np.full((2, len(x)), math.nan)
+    for i, place in enumerate(x):
+        if games := [stats.mean_and_margin(seeds) for seeds in points[place].by_task(measure.of).values()]:
+            means[i] = np.mean([mean for mean, _ in games])
+            margins[i] = games[0][1] if len(games) == 1 and measure.label != Q.label else math.nan
     panels.plot(title, name, x, means, **look)
-    if has_intervals := bool(np.isfinite(margins).any()):
-        panels.bars(title, x, [np.subtract(means, margins), np.add(means, margins)], look["color"])
+    if np.isfinite(margins).any():
+        panels.bars(title, x, [means - margins, means + margins], look["color"])
     if hit := [place for place in x if any(run.diverged for run in points[place].runs)]:
         panels.mark_divergence(title, hit, look["color"])
-    return has_intervals
+
+
+def scale_for_q(panels: Panels, title: str, method: Method) -> None:
+    axes, (gamma, _) = panels.axes[title], condition(method)
+    axes.set_yscale("symlog", linthresh=1)  # a log axis that can show the negative values of games such as Pong
+    axes.autoscale(axis="y")  # its margins were those of the linear axis
+    if "sticky_actions" in method.settings and gamma < 1:  # Atari's rewards are clipped, which bounds Q
+        panels.legend["1/(1 − γ)"] = axes.axhline(1 / (1 - gamma), color=GREY, linewidth=2.5, alpha=0.5)
+
+
+def tick_label(value: float) -> str:
+    digits = 3 if value < 100 else 7
+    return "∞" if value == math.inf else f"{value:.{digits}g}"
 
 
 def draw_against(methods: list[Method], flag: str, measure: Measure, per_game: bool, width: float | None) -> Figure:
     """A measure against a flag, with a panel for each (γ, ε). An agent without the flag is a level line."""
+    methods = [method.without(flag, "gamma", "end_e") for method in methods]  # so each has the name of its line
     ticks = sorted({value for method in methods if (value := value_of(method, flag)) is not None})
     conditions = set(map(condition, methods))
     contents: dict[str, list[Method]] = {}
@@ -59,37 +78,37 @@ def draw_against(methods: list[Method], flag: str, measure: Measure, per_game: b
         where = "γ={:g}, ε={:g}".format(*condition(method))
         for game, runs in grouped(method.runs, lambda run: run.task if per_game else "").items():
             title = f"{game}, {where}" if game and len(conditions) > 1 else game or where
-            contents.setdefault(title, []).append(replace(method.without(flag, "gamma", "end_e"), runs=runs))
+            contents.setdefault(title, []).append(replace(method, runs=runs))
     columns = len(conditions) if per_game else len({epsilon for _, epsilon in conditions})
     panels = Panels(sorted(contents), width, columns if len(conditions) > 1 else 0, sharey=not per_game)
 
-    lines = grouped((method.without(flag, "gamma", "end_e") for method in methods), lambda method: method.name)
-    caption = ""
-    for k, (line, look) in enumerate(zip(lines, looks([own[0].agent for own in lines.values()]), strict=True)):
-        name = counted(line, runs_of(lines[line]))
-        shift = 0.2 * ((k + 0.5) / len(lines) - 0.5)  # so that the lines' bars do not hide one another
+    lines = grouped(methods, lambda method: method.name)
+    for k, (line, look) in enumerate(with_looks([own[0] for own in lines.values()])):
+        name = counted(line.name, runs_of(lines[line.name]))
+        places = np.arange(len(ticks)) + 0.2 * ((k + 0.5) / len(lines) - 0.5)  # so that bars do not hide one another
         for title, here in contents.items():
-            values = {method: value_of(method, flag) for method in here if method.name == line}
-            points = {ticks.index(value) + shift: method for method, value in values.items() if value is not None}
-            if points and plot_line(panels, title, name, points, measure, look):
-                caption = " (mean and 90% interval over seeds)"
-            for level in (method for method, value in values.items() if value is None):
-                plot_line(
-                    panels, title, name, {shift: level, len(ticks) - 1 + shift: level}, measure, look | {"marker": ""}
-                )
+            values = {method: value_of(method, flag) for method in here if method.name == line.name}
+            if points := {places[ticks.index(x)]: method for method, x in values.items() if x is not None}:
+                plot_line(panels, title, name, points, measure, look)
+            for level in (method for method, x in values.items() if x is None):
+                plot_line(panels, title, name, {places[0]: level, places[-1]: level}, measure, look | {"marker": ""})
 
-    for title, (method, *_) in contents.items():
-        axes, (gamma, _) = panels.axes[title], condition(method)
-        axes.set_xticks(
-            range(len(ticks)), ["∞" if x == math.inf else f"{x:.3g}" if x < 100 else f"{x:g}" for x in ticks]
-        )
-        axes.set_xlim(-0.2, len(ticks) - 0.8)
-        if measure[0] == Q[0]:
-            axes.set_yscale("symlog", linthresh=1)  # a log axis that can show the negative values of games such as Pong
-            axes.autoscale(axis="y")  # its margins were those of the linear axis
-            if "sticky_actions" in method.settings and gamma < 1:  # Atari's rewards are clipped, which bounds Q
-                panels.legend["1/(1 − γ)"] = axes.axhline(1 / (1 - gamma), color=GREY, linewidth=2.5, alpha=0.5)
-    return panels.finish(SYMBOLS.get(flag, flag) + caption, measure[0])
+    for title, axes in panels.axes.items():
+        axes.set(xticks=range(len(ticks)), xticklabels=map(tick_label, ticks), xlim=(-0.2, len(ticks) - 0.8))
+        if measure.label == Q.label:
+            scale_for_q(panels, title, contents[title][0])
+    has_bars = any(axes.collections for axes in panels.axes.values())
+    caption = " (mean and 90% interval over seeds)" if has_bars else ""
+    return panels.finish(SYMBOLS.get(flag, flag) + caption, measure.label)
+
+
+def as_pro(method: Method, methods: list[Method]) -> Method:
+    """An agent without the pull is its Pro agent at c = ∞, if that agent is among the methods."""
+    for pro in methods:
+        if pro.agent.pull and pro.agent.baseline == method.agent:
+            settings = method.settings | {"c": math.inf}
+            return replace(method, agent=pro.agent, title=pro.title, renamed="", settings=settings)
+    return method
 
 
 def varies(methods: list[Method], flag: str) -> bool:
@@ -99,23 +118,14 @@ def varies(methods: list[Method], flag: str) -> bool:
 
 def flag_drawings(methods: list[Method]) -> Drawings:
     methods = having(methods, lambda run: run.state in ENDED)
-    pro = {method.agent.baseline: method for method in methods if method.agent.pull}
-    as_pro = [  # an agent without the pull is its Pro agent at c = ∞
-        replace(
-            x, agent=pro[x.agent].agent, title=pro[x.agent].title, renamed="", settings=x.settings | {"c": math.inf}
-        )
-        if x.agent in pro
-        else x
-        for x in methods
-    ]
-    for flag, some in (("c", as_pro), ("kappa", methods)):
+    for flag, some in (("c", [as_pro(method, methods) for method in methods]), ("kappa", methods)):
         if len({value_of(method, flag) for method in some} - {None, math.inf}) > 1 and varies(some, flag):
             yield f"score_against_{flag}", partial(draw_against, some, flag, SCORE, True)
     if varies(methods, PERIOD):
         games = grouped(runs_of(having(methods, Run.is_normalised)), lambda run: run.task)
         best = {game: max(run.score - run.random for run in runs) for game, runs in games.items()}
         if scalable := having(methods, lambda run: best.get(run.task, 0) > 0):
-            scaled = "final score (0: random, 1: best run)", partial(share_of, best)
+            scaled = Measure("final score (0: random, 1: best run)", partial(share_of, best))
             yield "score_against_period", partial(draw_against, scalable, PERIOD, scaled, False)
         yield "q_against_period", partial(draw_against, methods, PERIOD, Q, False)
         yield "score_against_period_by_game", partial(draw_against, methods, PERIOD, SCORE, True)

@@ -72,9 +72,8 @@ class Panels:
         self.axes: dict[str, Axes] = {}
         grid = self.figure.add_gridspec(self.rows, self.columns)
         for i, title in enumerate(titles):
-            axes = self.axes[title] = self.figure.add_subplot(
-                grid[i], sharey=self.axes.get(titles[0]) if sharey else None
-            )
+            shared = self.axes.get(titles[0]) if sharey else None
+            axes = self.axes[title] = self.figure.add_subplot(grid[i], sharey=shared)
             self.set_title(title, title)
             axes.tick_params(labelsize="small")
             axes.yaxis.set_major_locator(MaxNLocator(4))
@@ -88,9 +87,8 @@ class Panels:
         """A few points get a bar each for their bounds, since a band between them would show what was not measured."""
         axes, every = self.axes[title], 1 if len(x) <= 12 else len(x) // 5
         marks = (len(axes.lines) % every, every)  # so that the marks of two lines do not hide one another
-        self.legend[name] = axes.plot(x, y, linewidth=1.3 * text_size(), ms=3.5 * text_size(), markevery=marks, **look)[
-            0
-        ]
+        (line,) = axes.plot(x, y, linewidth=1.3 * text_size(), ms=3.5 * text_size(), markevery=marks, **look)
+        self.legend[name] = line
         if bounds is not None and len(x) > 3:
             axes.fill_between(x, *bounds, color=look["color"], alpha=0.15, linewidth=0)
         elif bounds is not None:
