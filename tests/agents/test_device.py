@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dqn_pro_atari as pro
+from dqnpro.check.cuda_standin import Graph, pretend_cuda
 from support.agents import (
     LEARNERS,
     ROOT,
@@ -32,38 +34,24 @@ from support.agents import (
     new_replay,
     small_run,
     stopped_run,
-    weights,
 )
-from support.cuda_standin import pretend_cuda
 
-FLAGS = dict(total_timesteps=100, train_frequency=4, eval_frequency=0)  # six updates before the stop, nine after it
+FLAGS = dict(total_timesteps=100, train_frequency=4, eval_frequency=0)  # nine updates follow step 66
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 
 
-@every_learner
-def test_eager_and_graphed_runs_resume_and_equal_the_cpus(script, monkeypatch):
+@pytest.mark.parametrize("name", ["dqn_pro_atari", "dqn_gym"])
+def test_a_run_moves_between_the_cpu_and_eager_and_graphed_launches(tiny, name, monkeypatch):
+    script, replayed = LEARNERS[name], []
     on_cpu = small_run(script, "cpu", **FLAGS)
-    seen = pretend_cuda(script, monkeypatch.setattr)
-    for graphs in (False, True):
-        folder = stopped_run(script, 66, f"graphs={graphs}", **FLAGS, cuda_graphs=graphs)
-        assert_same_run(small_run(script, folder, **FLAGS, cuda_graphs=graphs), on_cpu)
-    assert len(seen.gathered) == (2 * 15 if hasattr(script, "Atari") else 0)
-    assert [graph.replays for graph in seen.graphs][1::2] == [6 - 3, 9 - 3]  # the update's, after its warm-up
-    assert seen.graphs[2].replays > 3  # the greedy action's
-
-
-def test_a_graph_freezes_a_python_number_and_not_a_tensor(tiny, monkeypatch):
-    same = {}
-    for kind, start in (("number", "0"), ("tensor", "torch.zeros(())")):
-        count = {
-            "        self.device = ": f"        self.count = {start}\n        self.device = ",
-            "        loss.backward()\n": "        self.count += 1\n        (loss * self.count).backward()\n",
-        }
-        mine = changed_copy(pro, count, kind)
-        pretend_cuda(mine, monkeypatch.setattr)
-        runs = [small_run(mine, f"{kind}-{graphs}", eval_episodes=0, cuda_graphs=graphs) for graphs in (False, True)]
-        same[kind] = torch.equal(*map(weights, runs))
-    assert same == {"number": False, "tensor": True}
+    stopped_run(script, 50, **FLAGS)
+    pretend_cuda(script, monkeypatch.setattr)
+    after_call(Graph, "replay", None, replayed.append, monkeypatch.setattr)
+    stopped_run(script, 16, **FLAGS)
+    assert not replayed
+    assert_same_run(small_run(script, **FLAGS, cuda_graphs=True), on_cpu)
+    of_update, of_greedy = sorted(Counter(replayed).values())
+    assert of_update == 9 - 3 and of_greedy > 9  # after their warm-ups
 
 
 @pytest.mark.parametrize("read", ["loss.item()", "loss.tolist()", "bool(loss > 0)"])
@@ -89,10 +77,15 @@ def test_between_log_lines_only_a_prioritised_replay_reads_an_update_back(tiny, 
 
 
 def test_an_update_of_64_sends_five_frames_a_step_and_copies_none_to_pin_them(monkeypatch):
-    seen, replay = pretend_cuda(pro, monkeypatch.setattr), new_replay(pro, buffer_size=8)
+    pretend_cuda(pro, monkeypatch.setattr)
+    replay, copied = new_replay(pro, buffer_size=8), []
+    after_call(torch.Tensor, "pin_memory", None, lambda x: copied.append(x.nbytes), monkeypatch.setattr)
     replay.add(1, 1, frame(1), False)
-    sent = pro.OnDevice(pro.Agent(pro.Args(), pro.QNetwork(4)), lambda batch: batch)(replay.sample(64))
-    assert seen.gathered == [64 * 5 * 84 * 84] and sum(seen.copied) < 2000
+    batch = replay.sample(64)
+    sent = pro.OnDevice(pro.Agent(pro.Args(), pro.QNetwork(4)), lambda batch: batch)(batch)
+    block = batch.obs._base
+    assert block is batch.next_obs._base and block.is_pinned() and block.nbytes == 64 * 5 * 84 * 84
+    assert sum(copied) < 2000
     assert sent.obs.is_contiguous() and sent.next_obs[0, 0, 0].tolist() == [0, 0, 0, 1]
 
 

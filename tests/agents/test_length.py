@@ -19,7 +19,6 @@ from support.agents import (
     assert_same_run,
     command,
     contents,
-    every_learner,
     logged,
     rows,
     small_run,
@@ -78,9 +77,9 @@ def test_a_length_is_not_lowered_if_a_schedule_would_have_differed():
     assert "another pace" in refusal(pro, total_timesteps=60, **FRACTION)
 
 
-@every_learner
-def test_every_agent_can_be_made_longer_twice(script):
-    flags = dict(eval_episodes=0, keep_checkpoint=True) | ({"start_beta": 1} if script is per else {})
+@pytest.mark.parametrize(("script", "flags"), [(pro, {}), (per, {"start_beta": 1})], ids=["pro", "per"])
+def test_a_run_can_be_made_longer_twice(script, flags):
+    flags = flags | dict(eval_episodes=0, keep_checkpoint=True)
     for steps in (50, 70, 90):
         small_run(script, total_timesteps=steps, **flags)
     assert_same_run("run", small_run(script, "long", total_timesteps=90, **flags))

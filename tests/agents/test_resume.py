@@ -41,7 +41,7 @@ from support.agents import (
     stopped_run,
 )
 
-pytestmark = pytest.mark.usefixtures("tiny")  # test_device.py resumes the real networks
+pytestmark = pytest.mark.usefixtures("tiny")  # tests/check/ resumes every agent, with all its layers
 
 
 @pytest.fixture(scope="module")
@@ -71,11 +71,10 @@ def test_a_stopped_run_ends_as_the_unbroken_one(unbroken, preset, signum, moment
     assert not list(Path("run").glob("checkpoint*"))
 
 
-@every_agent
-def test_every_agent_resumes_again_and_again(unbroken, script):
-    assert [stop(steps, script=script).status for steps in (45, 30)] == [143, 143]  # a game's last step, then mid-game
-    assert go_on(script).status == 0
-    assert_same_run("run", unbroken(script))
+def test_a_run_resumes_again_and_again(unbroken):
+    assert [stop(steps).status for steps in (45, 30)] == [143, 143]  # a game's last step, then mid-game
+    assert go_on().status == 0
+    assert_same_run("run", unbroken())
 
 
 def test_a_stop_in_the_last_evaluation(unbroken):

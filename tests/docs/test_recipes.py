@@ -1,5 +1,6 @@
-"""Each recipe does what its page says, and resumes exactly."""
+"""Each recipe does what its page says, and passes `dqnpro check`."""
 
+import functools
 import math
 
 import gymnasium as gym
@@ -8,23 +9,26 @@ import pytest
 import torch
 
 import dqn_fr_atari as fr
-from support.agents import LEARNERS, after_call, assert_same_run, logged, small_run, stopped_run, weights
-from support.cuda_standin import pretend_cuda
+from support.agents import LEARNERS, after_call, logged, small_run, stopped_run, weights
+from support.checks import assert_sound, check
 from support.recipes import RECIPES, cooked
 from support.tables import batch_of, exactly, table_agent
 
 QUICK = dict(total_timesteps=80, target_network_frequency=14, eval_episodes=0)
-FLAGS = {"Resets": {"updates_per_reset": 4}, "Action masks": {"env_id": "Taxi-v4", "train_frequency": 4}}
+BRIEF = QUICK | dict(total_timesteps=60)  # five updates and two syncs
+FLAGS = {"Resets": {"updates_per_reset": 4}, "Action masks": {"env_id": "Taxi-v4"}}
+
+
+@functools.cache
+def plain_weights(base):
+    return weights(small_run(LEARNERS[base], "plain", **BRIEF))
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_a_recipe_changes_what_is_learned_and_resumes_exactly_even_under_graphs(name, monkeypatch):
-    mine, flags = cooked(name), QUICK | FLAGS.get(name, {})
-    unbroken = small_run(mine, "unbroken", **flags)
-    assert not torch.equal(weights(unbroken), weights(small_run(LEARNERS[RECIPES[name][0]], "plain", **QUICK)))
-    stopped_run(mine, 50, **flags)
-    pretend_cuda(mine, monkeypatch.setattr)
-    assert_same_run(small_run(mine, **flags, cuda_graphs=True), unbroken)
+def test_a_recipe_changes_what_is_learned_and_passes_the_check(name):
+    mine, flags = cooked(name), FLAGS.get(name, {})
+    assert not torch.equal(weights(small_run(mine, **BRIEF | flags)), plain_weights(RECIPES[name][0]))
+    assert_sound(check(mine, *(f"--{flag}={value}" for flag, value in flags.items())))
 
 
 def test_the_changes_to_dqnpro(tiny):

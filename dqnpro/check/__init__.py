@@ -1,0 +1,1 @@
+"""`dqnpro check`: whether a changed agent still repeats, resumes, plays and replays exactly."""

@@ -1,0 +1,66 @@
+"""The command line of `dqnpro check`."""
+
+import os
+import subprocess
+import sys
+import tarfile
+import tomllib
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import dqn_gym
+from support.agents import ROOT, assert_refused, changed_copy
+from support.checks import assert_sound, check, dqnpro, verdicts
+
+
+def test_each_run_of_the_real_command_imports_the_script_anew_and_leaves_no_file():
+    changes = {"class Batch(": "NOISE = np.random.default_rng().random()\n\n\nclass Batch("}
+    Path("older/dqnpro").mkdir(parents=True)  # the script lies in another checkout, whose package must not be used
+    Path("older/dqnpro/__init__.py").touch()
+    changed_copy(dqn_gym, changes | {"        loss.backward()": "        (NOISE * loss).backward()"}, "older/mine")
+    words, environment = [sys.executable, "-m", "dqnpro", "check", "older/mine.py"], {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(words, env=os.environ | environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr, verdicts(SimpleNamespace(out=done.stdout))[0]) == (1, "", "FAILED")
+    assert "a difference in the weights" in done.stdout and os.listdir() == ["older"]
+    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]["dqnpro"].endswith("__:main")
+
+
+def test_the_flags_of_a_real_run_apply_but_it_stays_tiny_and_local():
+    flags = "--env-id Acrobot-v1 --n-step 3 --total-timesteps=1e7 --track --run-dir real --exploration-fraction 0.1"
+    result = check(dqn_gym, *flags.split())
+    assert_sound(result)
+    assert "on Acrobot-v1" in result.out and os.listdir() == ["narrow"]
+    assert "has its own --total-timesteps, --track, --run-dir, --exploration-fraction\n" in result.out
+
+
+def unpacked_script(release, run):
+    with tarfile.open(ROOT / f"tests/data/agents/{release}.tar.xz") as archive:
+        path = Path(f"{run}.py")
+        path.write_bytes(archive.extractfile(f"{run}/finished/script.py").read())
+    return path
+
+
+def test_a_copy_from_version_0_2_is_checked():
+    assert_sound(dqnpro("check", unpacked_script("0.2", "dqn_gym")))
+
+
+def test_a_copy_from_version_0_1_gets_one_line():
+    assert_refused(dqnpro("check", unpacked_script("0.1", "dqn_atari")), "version 0.2 or later")
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        ("absent.py", "nor a file"),
+        ("plain.py", "not a copy of an agent"),
+        ("broken.py", "SyntaxError"),
+        ("dqn_gym -- --gamma 2", "--gamma must"),
+        ("dqn_gym -- --env-id Pendulum-v1", "needs Discrete"),
+    ],
+)
+def test_bad_input(words, reason):
+    Path("plain.py").write_text("raise SystemExit('it ran')")
+    Path("broken.py").write_text("def train(:")
+    assert_refused(dqnpro("check", *words.split()), reason)
