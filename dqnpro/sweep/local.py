@@ -23,7 +23,7 @@ class Workers:
 
     def __init__(self, jobs: list[Job], sharers: int, cards: list[str], environment: dict[str, str]) -> None:
         cores = int(environment.get("SLURM_CPUS_PER_TASK") or len(os.sched_getaffinity(0)))
-        self.share = max(1, cores // sharers)
+        self.share = min(max(1, cores // sharers), 4)  # the most that an agent takes by itself
         self.cards = cards
         self.environment = {"WANDB_FINISH_TIMEOUT": "20"} | environment  # a stalled upload must not hold up a stop
         self.waiting = deque(jobs)

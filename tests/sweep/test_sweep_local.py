@@ -131,7 +131,8 @@ def test_failures_are_listed_and_only_they_are_tried_again():
         assert f"failed: {Path.cwd()}/out/stand_in/CartPole-v1__1/log" in launch.stdout.read()
     assert launch.returncode == 1
     assert Counter(start["CUDA_VISIBLE_DEVICES"] for start in starts("out")) == {"2": 2, "5": 2}
-    assert {int(start["OMP_NUM_THREADS"]) for start in starts("out")} == {max(1, len(os.sched_getaffinity(0)) // 4)}
+    cores = len(os.sched_getaffinity(0))
+    assert {int(start["OMP_NUM_THREADS"]) for start in starts("out")} == {min(max(1, cores // 4), 4)}
     assert (
         "4 runs, 2 finished, 1 diverged, 0 running, 0 queued, 0 stopped, 1 failed"
         in benchmark(*words, "--status").stdout
@@ -164,11 +165,12 @@ def test_a_gpu_that_is_not_visible_is_refused(visible):
 def test_a_run_keeps_its_thread_count_once_it_has_a_checkpoint():
     def threads(*words, **environment):
         benchmark("--algos", stand_in(), *words, **EIGHT_CORES | environment)
-        return starts()[-1]["OMP_NUM_THREADS"]
+        return starts(f"runs/sweep/stand_in/CartPole-v1__{words[1][0]}")[-1]["OMP_NUM_THREADS"]
 
     folder = Path("runs/sweep/stand_in/CartPole-v1__1")  # seed 1 never finishes
-    assert threads("--seeds", "0,1", "--workers", "2") == "4"
-    assert threads("--seeds", "1") == "4"
+    assert threads("--seeds", "0") == "4"  # and not all eight
+    assert threads("--seeds", "1,2,3,4", "--workers", "4") == "2"
+    assert threads("--seeds", "1") == "2"
     assert threads("--seeds", "1", OMP_NUM_THREADS="3") == "3"
 
     (folder / "threads").unlink()  # as if the run had been started by hand
