@@ -62,8 +62,9 @@ def script_for(run: Path, config: dict[str, Any], named: dict[str, Path]) -> Pat
         raise BadInput(f"it is a run of an edited {algorithm}.py; name that file, or ours, with --script")
     if package := config["env_id"].strip().rpartition(":")[0]:  # dqn_gym.py would import it from the current folder
         place = Path(*package.split(".")).resolve()
-        if place.is_relative_to(run.resolve()) and any(place.parent.glob(f"{place.name}*")):
-            raise BadInput(f"its environment's code is in its own folder; --script {OURS[algorithm]} lets that run")
+        is_in_a_run = any((folder / "metrics.jsonl").exists() for folder in (place, *place.parents))
+        if is_in_a_run and (place.exists() or place.with_suffix(".py").exists()):
+            raise BadInput(f"its environment's code is in a run's folder; --script {OURS[algorithm]} lets that run")
     return OURS[algorithm]
 
 
