@@ -43,9 +43,12 @@ def in_child(function: Callable[..., Result], script: Path, *arguments: Any) -> 
         answer = ours.recv()
     except EOFError:
         raise Crashed("its process was killed or crashed") from None
+    except KeyboardInterrupt:
+        child.kill()
+        raise
     finally:
-        ours.close()
         child.join()
+        ours.close()
     if isinstance(answer, BaseException):
         raise answer
     return answer
