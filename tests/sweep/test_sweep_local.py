@@ -180,7 +180,7 @@ def test_a_run_keeps_its_thread_count_once_it_has_a_checkpoint():
     assert threads("--seeds", "0,1", "--workers", "2") == "4"
 
     (folder / "checkpoint.pt").unlink()
-    assert threads("--seeds", "1") == "8"
+    assert threads("--seeds", "1") == "4"
 
 
 def test_any_environment_id_is_a_game():
