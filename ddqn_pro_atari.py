@@ -406,8 +406,9 @@ def warn(message: str) -> None:
 
 def progress_bar(**options: Any) -> tqdm:
     screen: Any = SimpleNamespace(write=lambda text: say(text, sys.stderr, end=""), fileno=sys.stderr.fileno)
-    if not sys.stderr.isatty():  # spare the log file
-        options |= {"mininterval": 60, "maxinterval": 60, "delay": 5}
+    if not sys.stderr.isatty():  # a log file gets one whole line a minute
+        screen.write = lambda text: say(text.strip(), sys.stderr) if text.strip() else None
+        options |= {"mininterval": 60, "maxinterval": 60, "delay": 5, "position": 0}
     return tqdm(file=screen, unit="step", dynamic_ncols=True, smoothing=0, miniters=1, **options)
 
 

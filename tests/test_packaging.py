@@ -1,4 +1,4 @@
-"""The scripts stand alone."""
+"""The agents and experiments stand alone, and the package installs them."""
 
 import ast
 import re
@@ -17,14 +17,14 @@ SCRIPTS = sorted(ROOT.glob("*.py"))
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 
 
-@pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [path for path in SCRIPTS if path.stem != "plot_results"], ids=lambda path: path.stem)
 def test_a_script_declares_all_that_it_imports_and_has_a_command(path):
     code, imported = path.read_text(), set()
     for node in ast.walk(ast.parse(code)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
             imported |= {name.split(".")[0] for name in names} - sys.stdlib_module_names
-    assert not imported & {script.stem for script in SCRIPTS}
+    assert not imported & {"dqnpro", *(script.stem for script in SCRIPTS)}
 
     metadata = re.search(r"# /// script\n(.*?)# ///\n", code, re.DOTALL)[1]
     declared = tomllib.loads(re.sub(r"^# ?", "", metadata, flags=re.MULTILINE))["dependencies"]

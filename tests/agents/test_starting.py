@@ -96,6 +96,7 @@ def test_progress_shows_in_a_log_file_and_in_a_long_evaluation(monkeypatch, caps
     small_run(pro, total_timesteps=60)
     out, err = capsys.readouterr()
     assert "/60 [" in err and "evaluation game 1: " in err and "final score" in out
+    assert err.endswith("\n") and not {"\r", "\033"} & set(err)
 
 
 def test_memory_is_judged_by_what_the_run_will_store_and_only_where_it_starts(monkeypatch):
