@@ -14,6 +14,7 @@ import torch
 import tyro
 from bench import costs, peers, releases
 from bench.common import AGENTS, GYM, Args
+from bench.turns import ROOT
 
 OF_A_RELEASE = [releases.weights, releases.release, releases.host]
 PARTS = [peers.peer, peers.agents, costs.step, costs.replay, costs.parallel, costs.threads, peers.small, *OF_A_RELEASE]
@@ -40,5 +41,6 @@ def main(args: Args) -> None:
 
 
 if __name__ == "__main__":
+    sys.path.insert(0, str(ROOT))  # for the agents' settings, which the peers are given
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="replace", line_buffering=True)
     main(tyro.cli(Args, description=__doc__))

@@ -4,6 +4,7 @@ python plot_results.py runs/fr-suite --out figures
 """
 
 import io
+import pickle
 import sys
 from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass, field
@@ -129,7 +130,11 @@ def report(args: Args) -> None:
 
         args.out.mkdir(parents=True, exist_ok=True)
         replace_figures(args.out, list(drawings))
-        saving = [pool.submit(figures.save, args.out / name, draw, args.width) for name, draw in drawings.items()]
+        # The pool would pickle them in a thread of its own, while the tables below fill the methods' caches.
+        saving = [
+            pool.submit(figures.save, args.out / name, pickle.dumps(draw), args.width)
+            for name, draw in drawings.items()
+        ]
         names = {run: method.name for method in methods for run in method.runs}
         write_pair(names | dict.fromkeys(unscored, ""), args.out, note)
         printed = write_tables(contents, published, args.out, note)

@@ -1,5 +1,6 @@
 """Which figures a report's methods allow, and their files."""
 
+import pickle
 import warnings
 from collections.abc import Sequence
 from functools import partial
@@ -11,7 +12,7 @@ import matplotlib
 from dqnpro.report.dopamine import Dopamine, has_its_protocol, scalable
 from dqnpro.report.figures.curves import curve_drawings, diagnostics_drawings, draw_beside_rainbow
 from dqnpro.report.figures.flags import condition, flag_drawings
-from dqnpro.report.figures.layout import Draw, Drawings
+from dqnpro.report.figures.layout import Drawings
 from dqnpro.report.figures.scores import comparison_drawings, draw_aggregates, draw_profiles
 from dqnpro.report.figures.trials import trial_drawings
 from dqnpro.report.folders import Note
@@ -76,11 +77,11 @@ def drawings(contents: Contents, note: Note) -> Drawings:
     yield from trial_drawings(contents.trials)
 
 
-def save(path: Path, draw: Draw, width: float | None) -> set[str]:
+def save(path: Path, pickled_draw: bytes, width: float | None) -> set[str]:
     """Writes the PNG and the PDF, and returns Matplotlib's complaints, such as a letter that its font lacks."""
     style: Any = {"font.size": PRINT_FONT_SIZE if width else 10, "pdf.fonttype": 42}  # some venues refuse Type 3 fonts
     with matplotlib.rc_context(style), warnings.catch_warnings(record=True) as complaints:
-        figure = draw(width)
+        figure = pickle.loads(pickled_draw)(width)
         inches = figure.get_figwidth()
         figure.savefig(f"{path}.png", dpi=max(120, 800 // inches) if inches < 15 else 80)
         figure.set_layout_engine(None)  # it is laid out now, which takes seconds for 57 panels
