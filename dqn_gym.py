@@ -523,7 +523,6 @@ class Env:
         obs, reward, terminated, truncated, info = self.env.step(self.first_action + action)
         self.history.append(int(action))
         self.obs = next_obs = self.reader.read(obs)
-        reward = float(np.asarray(reward).item())
         self.check_finite(reward + self.scorer.score)
         if self.video is not None:
             self.video.write(cv2.resize(self.picture(), self.frame_size, interpolation=cv2.INTER_NEAREST))
@@ -536,7 +535,7 @@ class Env:
             if info.get("is_success") is not None:
                 self.finished[-1]["is_success"] = int(bool(info["is_success"]))
             self.new_game()
-        return reward, next_obs, bool(terminated), bool(truncated)
+        return float(reward), next_obs, bool(terminated), bool(truncated)
 
     def new_game(self, origin: dict[str, Any] | None = None) -> None:
         """A checkpoint holds the episode's seed and the state before it (the origin) and the actions since (the
@@ -558,7 +557,7 @@ class Env:
 
     def check_finite(self, reward: float) -> None:
         """Otherwise the method would be blamed, as diverged."""
-        if not math.isfinite(reward) or (self.obs.dtype.kind == "f" and not np.isfinite(self.obs).all()):
+        if not math.isfinite(reward) or np.count_nonzero(np.isfinite(self.obs)) < self.obs.size:
             what = "an observation" if math.isfinite(reward) else "a reward"
             raise RunFailed(f"{self.args.env_id} gave {what} that is not finite, at step {len(self.history)} of a game")
 
@@ -643,7 +642,7 @@ class Scorer(gym.Wrapper):
             if "expected 5, got 4" in str(error):
                 raise BadInput(f"{self.unwrapped} has the old gym API; {API}") from error
             raise
-        reward = float(np.asarray(reward).item())
+        reward = float(reward.item() if isinstance(reward, np.ndarray) else reward)
         self.score += reward
         return obs, reward, terminated, truncated, info
 
@@ -707,7 +706,8 @@ class ObservationReader:
     def read(self, obs: Any) -> np.ndarray:
         """Always a copy, since an environment may write to its array again."""
         if self.layout == "vector":
-            return np.array(gym.spaces.flatten(self.parts, obs), np.float32)
+            is_flat = type(self.parts) is gym.spaces.Box and len(self.parts.shape) == 1
+            return np.array(obs if is_flat else gym.spaces.flatten(self.parts, obs), np.float32)
         image = self.as_image(obs)
         copied = image.astype(self.space.dtype, order="C")
         if copied.dtype == np.uint8 and image.dtype not in (np.uint8, bool) and not np.array_equal(copied, image):
@@ -909,6 +909,7 @@ class OnDevice:
 
     def __init__(self, agent: Agent, function: Callable[[Any], Any]) -> None:
         self.function, self.device = function, agent.device
+        self.must_send = is_cuda(agent.device) or agent.device.type != "cpu"
         self.stream = torch.cuda.Stream() if agent.graphs else None  # a shared one would share cuBLAS's workspace
         self.graph = torch.cuda.CUDAGraph() if agent.graphs else None
         self.calls = 0
@@ -916,7 +917,8 @@ class OnDevice:
         self.output: Any = None  # and always writes the same
 
     def __call__(self, data: Tensor | Batch) -> Any:
-        data = Batch(*self.send(data)) if isinstance(data, Batch) else self.send([data])[0]
+        if self.must_send:
+            data = Batch(*self.send(data)) if isinstance(data, Batch) else self.send([data])[0]
         if self.graph is None:
             return self.function(data)
         self.calls += 1

@@ -507,10 +507,13 @@ class HoldAction(gym.Wrapper):
         return self.ale.getScreenGrayscale(), {}
 
     def step(self, action: int) -> Any:
-        reward = sum(float(self.env.step(action)[1]) for _ in range(3))
-        screen = self.ale.getScreenGrayscale()
-        _, last_reward, *ends_and_info = self.env.step(action)
-        return np.maximum(screen, self.ale.getScreenGrayscale()), reward + float(last_reward), *ends_and_info
+        total = 0.0
+        for frame in range(4):
+            _, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if frame == 2:
+                screen = self.ale.getScreenGrayscale()
+        return np.maximum(screen, self.ale.getScreenGrayscale(), out=screen), total, terminated, truncated, info
 
 
 class Atari:
@@ -867,6 +870,7 @@ class OnDevice:
 
     def __init__(self, agent: Agent, function: Callable[[Any], Any]) -> None:
         self.function, self.device = function, agent.device
+        self.must_send = is_cuda(agent.device) or agent.device.type != "cpu"
         self.stream = torch.cuda.Stream() if agent.graphs else None  # a shared one would share cuBLAS's workspace
         self.graph = torch.cuda.CUDAGraph() if agent.graphs else None
         self.calls = 0
@@ -874,7 +878,8 @@ class OnDevice:
         self.output: Any = None  # and always writes the same
 
     def __call__(self, data: Tensor | Batch) -> Any:
-        data = Batch(*self.send(data)) if isinstance(data, Batch) else self.send([data])[0]
+        if self.must_send:
+            data = Batch(*self.send(data)) if isinstance(data, Batch) else self.send([data])[0]
         if self.graph is None:
             return self.function(data)
         self.calls += 1
