@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from functools import partial
@@ -72,8 +73,8 @@ def report(*words, draw=False):
     """Runs the command in this process. Drawing is slow, so unless it is wanted, `figures` draws each on demand."""
     result = SimpleNamespace(status=0, figures={})
 
-    def save_later(path, draw, width):
-        result.figures[path.name] = partial(draw, width)
+    def save_later(path, pickled_draw, width):
+        result.figures[path.name] = partial(pickle.loads(pickled_draw), width)
         for suffix in ("png", "pdf"):
             Path(f"{path}.{suffix}").touch()
         return set()
