@@ -212,8 +212,6 @@ class Args:
     def __post_init__(self) -> None:
         if not self.c >= self.learning_rate:
             raise BadInput(f"--c must be at least --learning-rate ({self.learning_rate:g}), so that α/c ≤ 1")
-        if self.double and self.bootstrap == "online" and not stored_config(self):
-            raise BadInput("--double does nothing with --bootstrap online, which has only one network to ask")
 
 
 def make_gym_env(args: Args, **options: Any) -> gym.Env:
@@ -371,6 +369,8 @@ def epsilon_greedy(greedy: Callable[[Tensor], Any], env: "Env", epsilon: float, 
 def train(args: Args) -> Path:
     """Train, or resume the run in args.run_dir. Returns the run's folder."""
     args = checked(args)
+    if args.double and args.bootstrap == "online" and not stored_config(args):  # a stored run still resumes
+        raise BadInput("--double does nothing with --bootstrap online, which has only one network to ask")
     if args.run_dir and has_finished(args.run_dir, args):
         return conclude(args.run_dir)
 

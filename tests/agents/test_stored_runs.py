@@ -72,6 +72,12 @@ def test_a_finished_run_is_left_alone_and_plays_to_its_score(stored, name, capsy
     assert script.play(script.Args(eval_model=run / "stopped/checkpoint.pt", cuda=False))
 
 
+def test_flags_that_only_a_stored_run_may_have_pass_the_check_that_a_sweep_makes_first(stored):
+    script, _, flags = stored("0.2/dqn_gym")
+    args = script.checked(script.Args(**flags))  # with no folder
+    assert (args.double, args.bootstrap) == (True, "online")
+
+
 def test_a_run_that_was_made_longer_plays_its_earlier_weights_and_goes_on(stored):
     script, run, flags = stored("0.2/longer")
     (line,) = (run / "earlier/80/scores.jsonl").read_text().splitlines()
