@@ -1,115 +1,70 @@
-"""Prints the manual's tables for a study, from its stored results.
+"""Prints the tables of docs/learning.md and docs/four-rooms.md from docs/data, and draws the former's pictures again.
 
-python tools/evidence.py docs/data/small-period   # pairs of runs.csv and curves.csv, from dqn_gym.py's runs
-python tools/evidence.py docs/data/four-rooms     # a results.csv of four_rooms_fr.py
+python tools/evidence.py                          # every study
+python tools/evidence.py docs/data/small-period   # the tables of one, or of your own runs.csv or results.csv
 """
 
+import io
+import shutil
 import sys
-from functools import partial
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import numpy as np
-import pandas as pd
 import tyro
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+import study_tables as tables
+
 import four_rooms_fr as maze
 from dqnpro.errors import BadInput
-from dqnpro.report.agents import PERIOD
-from dqnpro.report.methods import Method, counted, grouped, having, runs_of, tasks_of
-from dqnpro.report.naming import methods_of
-from dqnpro.report.runs import SYNC_DISTANCE, Run
-from dqnpro.report.stats import difference, mean_and_margin
-from dqnpro.report.stored import pair_of, read_pair
-from dqnpro.report.typeset import decimals
+from dqnpro.report import cli
+
+DATA, FIGURES = (Path(__file__).resolve().parents[1] / "docs" / name for name in ("data", "figures"))
+TABLES: dict[str, list[Callable[[Path], str]]] = {
+    "pong": [tables.single_runs],
+    "small-tuned": [tables.comparison, tables.trials],
+    "small-period": [tables.comparison],
+    "small-minatar": [tables.comparison],
+    "diagnostics": [tables.diagnostics],
+    "classic": [tables.spreads],
+    "quick-check": [tables.by_seed],
+    "rainbow": [tables.by_seed],
+    "four-rooms": [tables.four_rooms],
+}
+# For each study, the report's figures that the page shows, and their names there.
+PICTURES = {
+    "pong": {"learning_curves": "pong_curves"},
+    "small-tuned": {"search_learning_rate": "tuned_learning_rate", "search_target_network_frequency": "tuned_period"}
+    | {"search_c": "tuned_c", "search_kappa": "tuned_kappa"},
+    "small-period": {"score_against_period_by_game": "small_period"},
+    "small-minatar": {"learning_curves": "minatar"},
+    "diagnostics": {"diagnostics": "diagnostics"},
+}
 
 
-def read_study(folder: Path) -> list[Method]:
-    note = partial(print, "note:", file=sys.stderr)
-    runs = [run for path in sorted(folder.rglob("runs.csv")) for run in read_pair(pair_of(path), note)]
-    runs = [run for run in runs if run.tuning.is_scored]
-    return having(methods_of(runs, pool_code=False, note=note), Run.has_result)
+def tables_of(folder: Path) -> list[str]:
+    usual = [tables.four_rooms if (folder / "results.csv").exists() else tables.comparison]
+    return [table(folder) for table in (TABLES.get(folder.name, usual) if folder.resolve().parent == DATA else usual)]
 
 
-def sync_distance(run: Run) -> float:
-    return run.curves[SYNC_DISTANCE].values.mean() if SYNC_DISTANCE in run.curves and not run.diverged else np.nan
+def draw(study: str) -> None:
+    with TemporaryDirectory() as out, redirect_stdout(io.StringIO()):
+        cli.report(cli.Args((DATA / study,), Path(out)))
+        for figure, name in PICTURES[study].items():
+            shutil.copyfile(Path(out, f"{figure}.png"), FIGURES / f"{name}.png")
 
 
-def with_margin(seeds: np.ndarray, digits: int) -> str:
-    mean, margin = mean_and_margin(seeds)
-    return f"{mean:.{digits}f}" + (f" ± {margin:.{digits}f}" if np.isfinite(margin) else "")
-
-
-def lead_over(baseline: np.ndarray, seeds: np.ndarray, digits: int) -> str:
-    value, low, high = difference(seeds, baseline)
-    return f"{value:+z.{digits}f}" + (f" ({low:+z.{digits}f} to {high:+z.{digits}f})" if np.isfinite(low) else "")
-
-
-def tables(methods: list[Method]) -> str:
-    """As in the report, a mean is "none" if one of its runs diverged and the score of random play is unknown."""
-    digits = decimals(np.nanmax([0, *(abs(run.score) for run in runs_of(methods))]))
-    agents = {method.without(PERIOD).name for method in methods}
-    leads = {"DQN": agents - {"DQN"}, "FR": agents & {"FR with the pull"}}
-    leads = {baseline: others for baseline, others in leads.items() if others}
-    lines = []
-    for task in tasks_of(methods):
-        header = [task, "seeds", "final score", *(f"minus {name}'s" for name in leads), "distance between syncs"]
-        lines += [f"| {' | '.join(header)} |", "|---" * len(header) + "|"]
-        periods = grouped((x for x in methods if task in x.tasks), lambda method: method.runs[0].flags[PERIOD])
-        for period, peers in sorted(periods.items()):
-            scores = {method.without(PERIOD).name: method.by_task()[task] for method in peers}
-            for method, (agent, seeds) in zip(peers, scores.items(), strict=True):
-                runs = [run for run in method.runs if run.task == task]
-                cells = [f"{agent}, T = {period}" if len(periods) > 1 else agent, counted(str(len(runs)), runs)]
-                cells.append(with_margin(seeds, digits))
-                for baseline, others in leads.items():
-                    is_compared = agent in others and baseline in scores
-                    cells.append(lead_over(scores[baseline], seeds, digits) if is_compared else "")
-                cells.append(with_margin(np.array([sync_distance(run) for run in runs]), 2))
-                cells = ["none" if cell in ("nan", "+nan") else cell for cell in cells]
-                lines.append(f"| {' | '.join(cells)} |".replace("-", "−"))
-        lines.append("")
-    return "\n".join(lines)
-
-
-def with_interval(seeds: pd.Series, sign: str = "") -> str:
-    return "{:{s}z.2f} ({:{s}z.2f} to {:{s}z.2f})".format(*maze.estimate(seeds.to_numpy(), np.mean), s=sign)
-
-
-def four_rooms_table(results: maze.Results) -> str:
-    """The return of each method's best setting, and FR's lead over the better of DQL and TN, seed by seed."""
-    runs = pd.DataFrame(
-        run._asdict() | {"setting": maze.label(run), "score": score} for run, (score, _) in results.items()
-    )
-    lines = ["| γ, ε | DQL | TN | Pro | FR | FR's lead |", "|---|---|---|---|---|---|"]
-    for (gamma, epsilon), task in runs.groupby(["gamma", "epsilon"]):
-        scores = task.pivot(index="seed", columns="setting", values="score").dropna()  # the seeds that all have run
-        best = {method: scores[rows.setting.unique()].mean().idxmax() for method, rows in task.groupby("method")}
-        cells = [
-            f"{with_interval(scores[best[method]])}<br>{best[method].partition(', ')[2]}".removesuffix("<br>")
-            for method in ("dql", "tn", "pro", "fr")
-        ]
-        rival = scores[[best["dql"], best["tn"]]].mean().idxmax()
-        lead = with_interval(scores[best["fr"]] - scores[rival], "+")
-        lines.append(f"| {gamma:g}, {epsilon:g} | {' | '.join(cells)} | {lead} |".replace("-", "−"))
-    return "\n".join(lines)
-
-
-def study_tables(folder: Path) -> str:
-    results = maze.read_results(folder / "results.csv") if (folder / "results.csv").exists() else {}
-    if {run.method for run in results} == maze.NAMES.keys():
-        return four_rooms_table(results)
-    if methods := read_study(folder):
-        return tables(methods)
-    raise BadInput(f"{folder} has no results.csv with all four methods, and no runs.csv with results at any depth")
-
-
-def main(folder: Path, /) -> None:
-    try:
-        print(study_tables(folder))
-    except (BadInput, maze.BadInput) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+def main(folder: Path | None = None, /) -> None:
+    for study in [folder] if folder else [DATA / name for name in TABLES]:
+        try:
+            print(f"{study.name}:", *tables_of(study), "", sep="\n\n", end="")
+        except (BadInput, maze.BadInput) as error:
+            print(f"error: {study}: {error}", file=sys.stderr)
+            sys.exit(2)
+        if not folder and study.name in PICTURES:
+            draw(study.name)
 
 
 if __name__ == "__main__":

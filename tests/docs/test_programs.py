@@ -23,11 +23,11 @@ def test_training_and_playing_from_python(tiny, monkeypatch):
     assert names["scores"] == [pro.final_score(names["folder"])] and names["scores"][0] < 0
 
 
-def test_the_snapshot_example_measures_distance_and_churn(tiny, capsys):
+def test_a_users_program_measures_snapshots_with_the_names_in_the_manual(tiny, capsys):
     flags = dict(snapshot_frequency=20, target_network_frequency=40, learning_rate=0.01, eval_episodes=0)
     small_run(pro, "runs/mine", **flags)
     capsys.readouterr()
-    exec(programs("runs.md")[0], {})
+    exec((ROOT / "tests/data/snapshot_program.txt").read_text(), {})
     lines = re.findall(r"step (\d+): distance (\S+), greedy action changed in (\S+)%", capsys.readouterr().out)
     steps, distances, changed = zip(*([float(x) for x in line] for line in lines), strict=True)
     assert [step for step, x in zip(steps, distances, strict=True) if x > 0] == [60, 100]  # between syncs

@@ -7,7 +7,7 @@ from support.agents import LEARNERS, ROOT, changed_copy
 
 PAGE = (ROOT / "docs/recipes.md").read_text()
 RECIPES = {
-    name: (base, diff) for name, base, diff in re.findall(r"### (.*?)\n.*?--- (\w+).py\n(.*?)```", PAGE, re.DOTALL)
+    name: (base, diff) for name, base, diff in re.findall(r"## (.*?)\n.*?--- (\w+).py\n(.*?)```", PAGE, re.DOTALL)
 }
 
 

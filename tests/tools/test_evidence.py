@@ -1,21 +1,27 @@
 """The manual's tables come from the stored studies."""
 
+import re
 from pathlib import Path
 
 import evidence
-import pandas as pd
 import pytest
 
 from support.reports import ROOT, fake_seeds, report
 
 
-@pytest.mark.parametrize(
-    ("study", "page"),
-    [("small-period", "learning.md"), ("small-minatar", "learning.md"), ("four-rooms", "four-rooms.md")],
-)
-def test_the_tables_of_a_study_come_from_its_data(study, page, capsys):
-    evidence.main(ROOT / "docs/data" / study)
-    assert capsys.readouterr().out.strip() in (ROOT / "docs" / page).read_text()
+@pytest.mark.parametrize("study", evidence.TABLES)
+def test_the_tables_of_a_study_come_from_its_data(study):
+    page = (ROOT / "docs" / ("four-rooms.md" if study == "four-rooms" else "learning.md")).read_text()
+    assert [table for table in evidence.tables_of(evidence.DATA / study) if table not in page] == []
+
+
+def test_one_command_gives_every_picture_and_table_of_results_on_the_evidence_page(monkeypatch, capsys):
+    monkeypatch.setattr(evidence, "FIGURES", Path())
+    evidence.main()
+    page, printed = (ROOT / "docs/learning.md").read_text(), capsys.readouterr().out
+    assert {path.name for path in Path().iterdir()} == set(re.findall(r"figures/([\w.]+)", page))
+    _, *results = re.findall(r"(?:^\|.*\n)+", page, re.MULTILINE)  # the first has the claims
+    assert results and [table for table in results if table not in printed] == []
 
 
 def test_a_folder_that_holds_no_whole_study_is_refused(capsys):
@@ -24,27 +30,19 @@ def test_a_folder_that_holds_no_whole_study_is_refused(capsys):
     assert "with all four methods" in capsys.readouterr().err
 
 
-def test_the_scores_of_the_quick_check_come_from_its_data():
-    scores = pd.read_csv(ROOT / "docs/data/quick-check/runs.csv").pivot(index="method", columns="seed", values="score")
-    for method in ("DQNPro", "FR"):
-        assert (
-            f"| {method} | {' | '.join(f'{x:.0f}' for x in scores.loc[method])} |"
-            in (ROOT / "docs/learning.md").read_text()
-        )
-
-
 @pytest.mark.parametrize(
     ("scores", "row"),
     [
         (  # The margins are t(2) × 10 / √3 = 16.9, and t(4) × √(200 / 3) = 17.4.
-            {("DQN", 5): [0, 10, 20], ("FR", 5): [-100, -90, -80], ("DQN", 6): [99]},
-            "| FR, T = 5 | 3 | −90 ± 17 | −100 (−117 to −83) | 0.50 ± 0.00 |",
+            {("DQN", 5): [-100, -90, -80], ("FR", 5): [0, 10, 20], ("DQN", 6): [99]},
+            "| Maze-v0, T = 5 | −90 ± 17 | +100 (+83 to +117) |\n| Maze-v0, T = 6 | 99 |  |",
         ),
         (  # Two seeds give no interval.
             {("DQN", 5): [1, 2], ("FR", 5): [4, 6], ("FR with the pull", 5): [3, 3.4]},
-            "| FR with the pull | 2 | 3.20 | +1.70 | −1.80 | 0.50 |",
+            "| Maze-v0 | 1.50 | +3.50 | +1.70 | −1.80 |",
         ),
-        ({("DQN", 5): [1, 2, 3], ("FR", 5): [9, 9, None]}, "| FR | 3 (1 of 3 diverged) | none | none | none |"),
+        ({("DQN", 5): [1, 2, 3], ("FR", 5): [9, 9, None]}, "| Maze-v0 | 2.00 ± 1.69 | none (1 of 3 diverged) |"),
+        ({("FR", 5): [4, 6]}, "| FR |\n|---|---|\n| Maze-v0 | 5.00 |"),
     ],
 )
 def test_a_studys_table_by_hand(scores, row, capsys):
