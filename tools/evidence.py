@@ -30,7 +30,6 @@ TABLES: dict[str, list[Callable[[Path], str]]] = {
     "diagnostics": [tables.diagnostics],
     "classic": [tables.spreads],
     "quick-check": [tables.by_seed],
-    "rainbow": [tables.by_seed],
     "four-rooms": [tables.four_rooms],
 }
 # For each study, the report's figures that the page shows, and their names there.

@@ -58,6 +58,22 @@ def fake_seeds(scores, *arguments, first_seed=0, **flags):
     ]
 
 
+def searched(name, trials, chosen, script="dqn_gym", **fixed):
+    """A method's entry in search.json, and its runs. A trial is its values and its score, or None if it diverged."""
+    entry = {"name": name, "ranges": dict.fromkeys(trials[0][0], [1e-4, 3]), "trials": [], "chosen": chosen}
+    for i, (values, score) in enumerate(trials):
+        folder, end = f"trials/{name}{i}", "diverged" if score is None else "model.pt"
+        fake_run(script, "Maze-v0", 100, [score or 0], end, f"runs/{folder}/100", **values, **fixed)
+        entry["trials"].append({"values": values, "folder": folder, "score": score})
+    for seed in range(2):
+        fake_run(script, "Maze-v0", seed, [seed], folder=f"runs/tuned/{name}/{seed}", **trials[chosen][0], **fixed)
+    return entry | {"test_folder": f"tuned/{name}"}
+
+
+def write_search(*entries):
+    Path("runs/search.json").write_text(json.dumps({"format": 1, "methods": entries}))
+
+
 def append(folder, *rows, file="metrics.jsonl"):
     with (folder / file).open("a") as log:
         log.writelines(json.dumps(row) + "\n" for row in rows)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import evidence
 import pytest
+import study_tables
 
-from support.reports import ROOT, fake_seeds, report
+from support.reports import ROOT, append, fake_run, fake_seeds, report, searched, write_search
 
 
 @pytest.mark.parametrize("study", evidence.TABLES)
@@ -56,12 +57,27 @@ def test_a_studys_table_by_hand(scores, row, capsys):
     assert row in capsys.readouterr().out
 
 
+def test_a_searchs_table_by_hand():
+    scores = {0.01: 0.2, 0.1: 0.9, 1.0: 0.5, 2.0: 0.4, 3.0: None}
+    write_search(searched("pro", [({"c": c}, score) for c, score in scores.items()], chosen=1))
+    report("runs", "--out", "data")
+    assert study_tables.trials(Path("data")).endswith("| DQNPro | c=0.1 | 0.90 | 0.50 | 0.40 | 0.20 | 0.00 |")
+
+
+def test_the_table_of_single_runs_leaves_out_what_came_before_learning():
+    folder = fake_run("dqn_gym", "Maze-v0", scores=[7], learning_starts=500)
+    early, late = {"global_step": 400, "q_bias": 9}, [{"global_step": 100 * x, "q_bias": x} for x in (6, 10)]
+    append(folder, early, *late, file="diagnostics.jsonl")
+    report("runs", "--out", "data")
+    assert "| DQN | 7.0 | 1.0 | 0.50 | 8.00 | none |" in study_tables.single_runs(Path("data"))
+
+
 def test_the_four_rooms_table_by_hand(capsys):
     returns = {"dql,0.9,0.5,,,": (0, 0.2), "tn,0.9,0.5,,,10": (-1, 1), "pro,0.9,0.5,,0.2,10": (-1, -1)}
     returns |= {"fr,0.9,0.5,1,,10": (0, 0, 9), "fr,0.9,0.5,1,,20": (0.5, 0.7)}  # only one setting has a third seed
     rows = [f"{setting},{seed},{x},0" for setting, seeds in returns.items() for seed, x in enumerate(seeds)]
     Path("results.csv").write_text("\n".join(["method,gamma,epsilon,kappa,c,period,seed,return,q_error", *rows]))
     evidence.main(Path())
-    _, dql, *_, best_fr, lead = capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
+    _, dql, *_, best_fr, lead = capsys.readouterr().out.strip().splitlines()[-1].strip("| ").split(" | ")
     assert (dql, best_fr) == ("0.10 (0.00 to 0.20)", "0.60 (0.50 to 0.70)<br>κ = 1, T = 20")
     assert lead == "+0.50 (+0.50 to +0.50)"  # over DQL, and paired by seed
