@@ -1,47 +1,74 @@
-"""The command `dqnpro`, which also runs as `python -m dqnpro`."""
+"""The command `dqnpro`, which also runs as `python -m dqnpro`. It hands the work to one module for each command."""
 
 import argparse
+import importlib
+import io
 import os
 import signal
 import sys
-from pathlib import Path
 
-from dqnpro import children
-from dqnpro.check.claims import check
-from dqnpro.diagnose.folders import diagnose
 from dqnpro.errors import BadInput
+
+# Only the chosen module is imported, because some of them import torch, which takes seconds.
+COMMANDS = {
+    "check": ("dqnpro.check.cli", "test a changed agent for common mistakes, in a few tiny runs"),
+    "sweep": ("dqnpro.launch.cli", "launch the runs of a study, on this machine or with Slurm"),
+    "status": ("dqnpro.status", "show the progress and scores of the runs in a folder"),
+    "resume": ("dqnpro.launch.resume", "launch what is left of the study in a folder"),
+    "rerun": ("dqnpro.rerun", "repeat a stored run"),
+    "diagnose": ("dqnpro.diagnose.cli", "measure Q bias, churn and more at the snapshots of runs"),
+    "report": ("dqnpro.report.cli", "turn runs into the tables and figures of a paper"),
+}
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM arrived. It is handled like Ctrl-C, so that `finally` and `with` blocks clean up."""
+
+
+def raise_terminated(*_: object) -> None:
+    raise Terminated
+
+
+def default_sigterm_in_worker() -> None:
+    """A pool ends its forked workers with SIGTERM, so they must not inherit our handler."""
+    if signal.getsignal(signal.SIGTERM) is raise_terminated:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+os.register_at_fork(after_in_child=default_sigterm_in_worker)
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="dqnpro", description="Check an agent, or measure what it has learned.")
-    commands = parser.add_subparsers(dest="command", required=True)
-
-    about = "test in a few tiny runs that an agent repeats, resumes and plays exactly"
-    add = commands.add_parser("check", help=about, description=about).add_argument
-    add("script", metavar="SCRIPT", help="your agent's file, or one of ours by name, such as dqn_pro")
-    add("flags", nargs=argparse.REMAINDER, metavar="-- FLAGS", help="the agent's own flags, such as --env-id Pong")
-
-    about = "measure runs at their snapshots, and write diagnostics.jsonl in each run's folder"
-    add = commands.add_parser("diagnose", help=about, description=about).add_argument
-    add("folders", nargs="+", type=Path, metavar="FOLDER", help="a run, or a folder with runs at any depth")
-    add("--script", action="append", default=[], type=Path, help="your agent, for the runs with its name; repeatable")
-    add("--workers", type=int, metavar="N", help="runs to measure at once (default: one for each core)")
+    about = "Check an agent, run a study with it, and report the results."
+    parser = argparse.ArgumentParser("dqnpro", description=about, epilog="`dqnpro COMMAND --help` lists its options.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
     return parser
 
 
 def main(argv: list[str] | None = None) -> int:
-    options = make_parser().parse_args(argv)
-    os.environ["OMP_NUM_THREADS"] = "1"  # rounding depends on the count, and each core may have a process of its own
-    children.start_server()
+    words = sys.argv[1:] if argv is None else argv
+    command = make_parser().parse_args(words[:1]).command
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names hold Greek letters, which not every terminal has
+    previous_handler = signal.signal(signal.SIGTERM, raise_terminated)
     try:
-        if options.command == "check":
-            return check(options.script, options.flags)
-        return diagnose(options.folders, options.script, options.workers)
+        status = importlib.import_module(COMMANDS[command][0]).main(words[1:])
+        sys.stdout.flush()  # so that a closed pipe is noticed here, and not when Python exits
+        return status
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except (BadInput, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+    except KeyboardInterrupt as stop:
+        cause = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
+        print(f"stopped by {cause.name}", file=sys.stderr)
+        return 128 + cause
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import io
 import multiprocessing
+import os
 import traceback
 from collections.abc import Callable
 from contextlib import chdir, redirect_stderr, redirect_stdout
@@ -28,6 +29,7 @@ class Refused(Crashed):
 
 def start_server() -> None:
     """The server imports from its own folder first, so that must be ours, and not a run's or another checkout's."""
+    os.environ["OMP_NUM_THREADS"] = "1"  # rounding depends on the count, and each core may have a process of its own
     CONTEXT.set_forkserver_preload([__name__, *LIBRARIES])
     with chdir(ROOT):
         forkserver.ensure_running()
