@@ -14,8 +14,8 @@ from tqdm import tqdm
 from dqnpro.children import Crashed, in_child
 from dqnpro.diagnose.snapshots import measure_run
 from dqnpro.errors import BadInput
-from dqnpro.report.versions import version
 from dqnpro.scripts import ROOT, load_script
+from dqnpro.versions import version
 
 OURS = {path.stem: path for pattern in ("*_atari.py", "*_gym.py") for path in ROOT.glob(pattern)}
 FIELDS = {"algorithm": str, "env_id": str, "total_timesteps": int}  # what is read here of a run's config

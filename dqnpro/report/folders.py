@@ -7,15 +7,13 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from dqnpro.report.agents import Settings, usual
 from dqnpro.report.runs import BINS, DIAGNOSTICS, ENDED, RETURNS, SYNC_DISTANCE, Curve, Run, Tuning, binned
-from dqnpro.report.versions import version
+from dqnpro.run_folder import Config, RunFolder
 
-Config = dict[str, Any]
 Note = Callable[[str], None]  # takes a remark for the user
 NOT_SETTINGS = """format algorithm run_id versions defaults environment threads env_id seed exp_name run_dir eval_model
     checkpoint_frequency keep_checkpoint snapshot_frequency save_model capture_video device cuda cuda_graphs
@@ -121,18 +119,10 @@ def curves_in(lines: list[str], games: Curve, returns: str, metrics: Sequence[st
 
 
 def read_run(folder: Path, last_evals: int, metrics: Sequence[str], note: Note) -> Run:
-    config = json.loads((folder / "config.json").read_bytes())
-    if config["format"] != 1:
-        raise ValueError(f"this report reads format 1, and not format {config['format']}")
-    state = "finished" if (folder / "model.pt").exists() else "unfinished"
-    state = "diverged" if (folder / "diverged").exists() else state
-
-    lines = []
-    if state in ENDED or (folder / "metrics.jsonl").exists():
-        with (folder / "metrics.jsonl").open(encoding="utf-8", errors="replace") as file:
-            lines = file.readlines()
-    if torn := bool(lines) and not lines[-1].rstrip().endswith("}"):
-        lines.pop()
+    stored = RunFolder(folder)
+    config, state = stored.checked_config(), stored.ending() or "unfinished"
+    lines, torn = stored.log()
+    if torn:
         note("its last line is torn, and was skipped")
     reached = int(last_value(lines, "global_step", 0))
     games = series(lines, RETURNS["evaluation"])
@@ -153,8 +143,7 @@ def read_run(folder: Path, last_evals: int, metrics: Sequence[str], note: Note) 
     curves = curves_in(lines, games, returns, metrics) | diagnostics_in(folder, note)
     last_step = config["total_timesteps"] if state in ENDED else max(reached, 1)
 
-    scripts = [path for path in folder.iterdir() if re.fullmatch(r"script(-\d+)?\.py", path.name)]
-    sources = [path.read_bytes() for path in sorted(scripts, key=lambda path: path.stem)]
+    sources = [path.read_bytes() for path in stored.scripts()]
     flags, defaults = flags_in(config, sources), comparable(config.get("defaults", {}))
     environment = config.get("environment", {"kwargs": config.get("env_kwargs") or None})
     return Run(
@@ -165,7 +154,7 @@ def read_run(folder: Path, last_evals: int, metrics: Sequence[str], note: Note) 
         flags=flags,
         changed=frozenset(flag for flag, _ in flags.items() - defaults.items()) if defaults else None,
         script_crc=zlib.crc32(sources[0]) if sources else 0,
-        code="+".join(sorted(set(map(version, sources)))) or None,
+        code="+".join(sorted(stored.versions())) or None,
         env_kwargs=None if environment["kwargs"] is None else json.dumps(environment["kwargs"], sort_keys=True),
         env_code=None if environment.get("code") is None else f"x{environment['code']:08x}",
         state=state,

@@ -7,6 +7,7 @@ import math
 import re
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from dqnpro.report.folders import Note, comparable
 from dqnpro.report.methods import grouped
 from dqnpro.report.runs import RETURNS, STATES, Curve, Run, Tuning
 from dqnpro.report.sheets import Row, read_rows, write_csv
+from dqnpro.versions import named
 
 RUN_COLUMNS = """run game seed state score q last_evals returns last_step points folder algorithm script_crc changed
     config/total_timesteps""".split()
@@ -112,6 +114,12 @@ def run_from(row: Row, curves: dict[str, Curve]) -> Run:
     )
 
 
+def with_our_names(run: Run) -> Run:
+    """The report that stored this run may not have known its script as ours."""
+    codes = sorted(set(map(named, run.code.split("+")))) if run.code else []
+    return replace(run, code="+".join(codes) or None)
+
+
 def read_pair(pair: Pair, note: Note) -> list[Run]:
     if missing := [half for half in pair if not half.is_file()]:
         raise BadInput(f"there is no {missing[0]}, and a pair needs both of its files")
@@ -126,7 +134,7 @@ def read_pair(pair: Pair, note: Note) -> list[Run]:
             raise row.error(f"run {name} has {row.cells['points']} points, but {pair.curves} holds {count}")
         if fingerprint(run) != name:
             altered.append(name)
-        runs.append(run)
+        runs.append(with_our_names(run))
         unused.discard(name)
     if altered:
         note(f"{pair.runs}: the game, seed or settings of {len(altered)} runs have changed, the first {altered[0]}")

@@ -1,36 +1,20 @@
 """The table of our own scripts' checksums."""
 
 import json
-from pathlib import Path
 
-import checksums
-import pytest
+from checksums import with_todays
 
-from dqnpro.report.versions import OUR_CHECKSUMS
+from dqnpro.versions import OUR_CHECKSUMS
 
 STORED = json.loads(OUR_CHECKSUMS.read_text())
 
 
-@pytest.fixture
-def rewritten(monkeypatch):
-    """Runs the tool on a table of its own, in which today's checksums are out of date."""
-    path = Path("checksums.json")
-    path.write_text(json.dumps(STORED | {"today": {"gone": "x0"}}))
-    monkeypatch.setattr(checksums, "OUR_CHECKSUMS", path)
-
-    def run(*words):
-        checksums.main(list(words))
-        return json.loads(path.read_text())
-
-    return run
+def test_todays_scripts_are_recorded():
+    assert with_todays(STORED) == STORED, "run python tools/checksums.py"
 
 
-def test_the_table_is_current(rewritten):
-    assert rewritten() == STORED, "run python tools/checksums.py"
-    assert STORED.keys() >= {"0.1.0", "0.2.0", "today"}
-
-
-def test_a_release_is_added_and_never_replaced(rewritten):
-    assert rewritten("0.2.0")["0.2.0"] == STORED["0.2.0"]
-    table = rewritten("9.0.0")
-    assert table["9.0.0"] == table["today"] and len(table["today"]) == 7
+def test_a_new_version_is_added_and_the_old_ones_stay():
+    table = with_todays({"dqn_gym": ["x00000001"], "retired": ["x00000002"]})
+    earlier, today = table["dqn_gym"]
+    assert earlier == "x00000001" and today in STORED["dqn_gym"]
+    assert table["retired"] == ["x00000002"] and table.keys() >= STORED.keys()

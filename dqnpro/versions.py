@@ -1,4 +1,8 @@
-"""Versions of a script. tools/checksums.py imports this module, so it needs only the standard library."""
+"""Which code is ours, and which edits are the same.
+
+A script's version is a checksum that ignores comments and layout. Every version of one of our own scripts is called by
+the script's name instead. tools/checksums.py imports this module, so it needs only the standard library.
+"""
 
 import ast
 import json
@@ -7,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-OUR_CHECKSUMS = Path(__file__).with_name("checksums.json")  # by release, and then by script
+OUR_CHECKSUMS = Path(__file__).with_name("checksums.json")  # for each of our scripts, every version that it has had
 
 
 def outline(node: object) -> str:
@@ -33,9 +37,18 @@ def checksum(source: bytes) -> str:
 
 
 @cache
+def our_scripts() -> dict[str, str]:
+    """The name of the script that each of our checksums belongs to."""
+    table = json.loads(OUR_CHECKSUMS.read_bytes())
+    return {known: script for script, checksums in table.items() for known in checksums}
+
+
+def named(code: str) -> str:
+    """The name of our script if this checksum is one of ours, and otherwise the checksum itself."""
+    return our_scripts().get(code, code)
+
+
+@cache
 def version(source: bytes) -> str:
-    """The name of our script, if this is one of ours unedited, and otherwise the checksum."""
-    releases = json.loads(OUR_CHECKSUMS.read_bytes()).values()
-    ours = {known: script for scripts in releases for script, known in scripts.items()}
-    found = checksum(source)
-    return ours.get(found, found)
+    """The name of our script if this is one of ours unedited, such as "dqn_gym", and otherwise its checksum."""
+    return named(checksum(source))

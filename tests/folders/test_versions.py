@@ -2,7 +2,7 @@
 
 import pytest
 
-from dqnpro.report.versions import checksum
+from dqnpro.versions import checksum
 
 SOURCE = '''
 def loss(x, *, scale=None, **more):

@@ -1,0 +1,182 @@
+"""The one reader of a run's folder: its config, state, progress, scores and code version.
+
+It imports only the standard library, and reads no more than it is asked for, since a sweep may have 16,000 runs.
+"""
+
+import fcntl
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from dqnpro.errors import BadInput
+from dqnpro.versions import version
+
+Config = dict[str, Any]
+Row = dict[str, Any]  # one line of metrics.jsonl
+
+FORMAT = 1
+STATES = ("finished", "diverged", "running", "queued", "stopped", "failed", "new")
+ENDED = ("finished", "diverged")
+TO_LAUNCH = ("stopped", "failed", "new")
+SCORE = "eval/episodic_return"
+NEEDED = {"algorithm": str, "env_id": str, "seed": int, "total_timesteps": int}  # every agent's config has these
+TAIL_BYTES = 65536
+
+
+class Log(NamedTuple):
+    """The whole lines of metrics.jsonl, unparsed, since a sweep logs gigabytes."""
+
+    lines: list[str]
+    torn: bool  # a last line was half written, and is left out
+
+    def rows(self, metric: str) -> list[Row]:
+        """The rows that have this metric."""
+        key = json.dumps(metric)
+        rows = json.loads(f"[{','.join(line for line in self.lines if key in line)}]")
+        return [row for row in rows if metric in row]
+
+    def latest(self, metric: str) -> Iterator[Any]:
+        """The values of a metric, from the last one backwards. A value that was not finite is None."""
+        key = json.dumps(metric)
+        for line in reversed(self.lines):
+            if key in line and metric in (row := json.loads(line)):
+                yield row[metric]
+
+    @property
+    def step(self) -> int:
+        return int(next(self.latest("global_step"), 0))
+
+
+class RunFolder:
+    """A run's folder, with the config and the list of files that it had when this was made. It need not exist."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.config_bytes, self.files = path, b"", frozenset[str]()
+        # The config comes first: a run that is being made longer moves its model away, and then changes its total.
+        with suppress(OSError), open(f"{path}/config.json", "rb", buffering=0) as file:
+            self.config_bytes = file.read()
+        with suppress(FileNotFoundError):
+            self.files = frozenset(os.listdir(path))
+
+    @cached_property
+    def config(self) -> Config:
+        """Empty if there is no config.json, or if it holds no JSON object. Any script may have written it."""
+        with suppress(ValueError):
+            if isinstance(config := json.loads(self.config_bytes), dict):
+                return config
+        return {}
+
+    def checked_config(self) -> Config:
+        """The config, which must be one that an agent wrote."""
+        if self.config.get("format", FORMAT) != FORMAT:
+            found = self.config["format"]
+            raise BadInput(f"{self.path / 'config.json'} has format {found}, and this version reads format {FORMAT}")
+        if "format" not in self.config or not all(isinstance(self.config.get(x), kind) for x, kind in NEEDED.items()):
+            raise BadInput(f"{self.path / 'config.json'} is missing, or is not a run's config")
+        return self.config
+
+    @property
+    def total(self) -> int | None:
+        """The number of steps that the run was last launched with, if it says."""
+        total = self.config.get("total_timesteps")
+        return total if isinstance(total, int) else None
+
+    def ending(self, total: int | None = None) -> str | None:
+        """One of ENDED, or None. A run that finished at fewer steps than `total` has not ended."""
+        if "diverged" in self.files:  # even beside a model: the agent, too, refuses to go on from there
+            return "diverged"
+        if "model.pt" in self.files and (total is None or self.total is None or self.total >= total):
+            return "finished"
+        return None
+
+    def state(self, total: int | None = None, queued: bool = False) -> str:
+        """One of STATES. `queued` says that a launch which is under way has this run on its list."""
+        if ending := self.ending(total):
+            return ending
+        if any(is_locked(self.path / name) for name in self.files & {"log", ".lock"}):  # a worker's, and an agent's
+            return "running"
+        if "failed" in self.files:
+            return "failed"
+        if queued:
+            return "queued"
+        return "stopped" if self.files & {"log", "config.json"} else "new"
+
+    def log(self, tail_bytes: int | None = None) -> Log:
+        """All of metrics.jsonl, or only the lines in its last bytes."""
+        if "metrics.jsonl" not in self.files:
+            return Log([], False)
+        with open(f"{self.path}/metrics.jsonl", "rb") as file:
+            start = file.seek(max(0, os.fstat(file.fileno()).st_size - tail_bytes)) if tail_bytes else 0
+            lines = file.read().decode(errors="replace").splitlines()[1 if start else 0 :]
+        torn = bool(lines) and not lines[-1].rstrip().endswith("}")
+        return Log(lines[:-1] if torn else lines, torn)
+
+    def step(self) -> int:
+        """How far the log has got."""
+        return self.log(TAIL_BYTES).step
+
+    def final_scores(self) -> list[float]:
+        """The returns of the evaluation at the run's last step. One that was not finite is NaN."""
+        rows = self.log().rows(SCORE)
+        last = self.total or max((row["global_step"] for row in rows), default=0)
+        return [math.nan if row[SCORE] is None else row[SCORE] for row in rows if row["global_step"] == last]
+
+    def final_score(self) -> float | None:
+        """The mean of final_scores(), or None if the run has had no final evaluation."""
+        scores = self.final_scores()
+        return fmean(scores) if scores else None
+
+    def scripts(self) -> list[Path]:
+        """The copies of its code, oldest first: script.py, and each script-STEP.py that took over at that step."""
+        steps = {name: name.removeprefix("script-").removesuffix(".py") for name in self.files}
+        later = [name for name, step in steps.items() if name == f"script-{step}.py" and step.isdecimal()]
+        names = [*self.files & {"script.py"}, *sorted(later, key=lambda name: int(steps[name]))]
+        return [self.path / name for name in names]
+
+    def versions(self) -> list[str]:
+        """The versions of its script that it has run under, oldest first. See dqnpro.versions."""
+        return list(dict.fromkeys(version(path.read_bytes()) for path in self.scripts()))
+
+    def threads(self) -> int | None:
+        """The thread count that it trained with. The launcher's file is newer than the config if a run began again."""
+        if "threads" in self.files and (text := (self.path / "threads").read_text().strip()).isdecimal():
+            return int(text)
+        return self.config.get("threads")
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a live process holds this file. On a file system without flock, none can."""
+    with suppress(OSError), path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def find_runs(root: Path) -> list[Path]:
+    """The folders with a config.json, at any depth. Links are followed, and no folder is entered twice."""
+    found, seen = [], set()
+    for folder, inner, files in os.walk(root, followlinks=True):
+        status = os.stat(folder)
+        if (status.st_dev, status.st_ino) in seen:
+            inner.clear()
+            continue
+        seen.add((status.st_dev, status.st_ino))
+        inner.sort()
+        if "config.json" in files:
+            found.append(Path(folder))
+    return found
+
+
+def tally(states: Collection[str]) -> str:
+    """The line of counts that a sweep and its status begin with."""
+    count = Counter(states)
+    return ", ".join([f"{len(states)} runs", *(f"{count[state]} {state}" for state in STATES)])
