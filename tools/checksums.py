@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
-from dqnpro.report.agents import SCRIPTS  # noqa: E402
+from dqnpro.report.algorithms import SCRIPTS  # noqa: E402
 from dqnpro.versions import OUR_CHECKSUMS, checksum  # noqa: E402
 
 

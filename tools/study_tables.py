@@ -10,7 +10,7 @@ import pandas as pd
 
 import four_rooms_fr as maze
 from dqnpro.errors import BadInput
-from dqnpro.report.agents import PERIOD, describe
+from dqnpro.report.algorithms import PERIOD, describe
 from dqnpro.report.methods import Method, counted, grouped, having, runs_of, tasks_of
 from dqnpro.report.naming import methods_of
 from dqnpro.report.runs import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Run
@@ -143,8 +143,10 @@ def single_runs(folder: Path) -> str:
 
 def by_seed(folder: Path) -> str:
     rows: dict[str, dict[str, str]] = {}
-    for run in sorted(runs_of(scored(stored_runs(folder))), key=lambda run: (-run.last_step, run.agent.name, run.seed)):
-        name = run.agent.name if run.last_step > run.flags["learning_starts"] else "An untrained network"
+    for run in sorted(
+        runs_of(scored(stored_runs(folder))), key=lambda run: (-run.last_step, run.algorithm.name, run.seed)
+    ):
+        name = run.algorithm.name if run.last_step > run.flags["learning_starts"] else "An untrained network"
         rows.setdefault(name, {})[f"seed {run.seed}"] = f"{run.score:.0f}"
     return from_rows("final score", rows)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dqnpro.report.agents import Settings, usual
+from dqnpro.report.algorithms import Settings, usual
 from dqnpro.report.runs import BINS, DIAGNOSTICS, ENDED, RETURNS, SYNC_DISTANCE, Curve, Run, Tuning, binned
 from dqnpro.run_folder import Config, RunFolder
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from dqnpro.report.agents import AGENTS, Agent, Settings, describe, protocol_of, strengths, usual
+from dqnpro.report.algorithms import ALGORITHMS, Algorithm, Settings, describe, protocol_of, strengths, usual
 from dqnpro.report.runs import STATES, Run, Tuning
 
 T = TypeVar("T")
@@ -24,10 +24,10 @@ def grouped(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
 @dataclass(frozen=True, eq=False)
 class Method:
     runs: list[Run]
-    agent: Agent
+    algorithm: Algorithm
     settings: Settings
     code: str  # the version of its script, or "" for ours
-    title: str  # what its agent is called
+    title: str  # what its algorithm is called
     shown: Settings  # those that tell it from the other methods, as its name spells them
     shows_code: bool = False
     renamed: str = ""  # the user's name for all of that
@@ -109,12 +109,12 @@ def all_flags(method: Method) -> Settings:
 
 
 def is_own_baseline(method: Method, other: Method) -> bool:
-    """Whether the other has this method's baseline agent, and differs from it in nothing but what was tuned."""
-    baseline = method.agent.baseline
-    if method.agent not in AGENTS and method.tuning.flags:  # a user's script meets the DQN of its search
-        baseline = Agent()
-    free = {*strengths(method.agent) - strengths(other.agent), *method.tuning.flags, *other.tuning.flags}
-    return other.agent == baseline and all(
+    """Whether the other has this method's baseline algorithm, and differs from it in nothing but what was tuned."""
+    baseline = method.algorithm.baseline
+    if method.algorithm not in ALGORITHMS and method.tuning.flags:  # a user's script meets the DQN of its search
+        baseline = Algorithm()
+    free = {*strengths(method.algorithm) - strengths(other.algorithm), *method.tuning.flags, *other.tuning.flags}
+    return other.algorithm == baseline and all(
         all_flags(y)[flag] == value if flag in all_flags(y) else any(run.at_default(flag) for run in x.runs)
         for x, y in ((method, other), (other, method))
         for flag, value in x.settings.items()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from dqnpro.errors import BadInput
-from dqnpro.report.agents import Agent, Settings, usual
+from dqnpro.report.algorithms import Algorithm, Settings, usual
 from dqnpro.report.folders import Note
 from dqnpro.report.methods import Method, by_protocol, grouped, having, runs_of, tasks_of
 from dqnpro.report.runs import ENDED, Run
@@ -46,9 +46,9 @@ def code_versions(runs: list[Run]) -> list[str]:
 
 
 def with_new_flags(runs: list[Run]) -> dict[Run, Settings]:
-    """Each run's settings. One from before a flag existed has its default, if later runs of its agent agree on one."""
+    """Each run's settings. A run from before a flag existed gets the default that later runs agree on, if any."""
     settings: dict[Run, Settings] = {}
-    for family in grouped(runs, lambda run: (run.agent, run.flags.get("preset"))).values():
+    for family in grouped(runs, lambda run: (run.algorithm, run.flags.get("preset"))).values():
         seen = {(flag, value) for run in family for flag, value in run.settings.items() if run.at_default(flag)}
         defaults = [found[0] for found in grouped(seen, lambda item: item[0]).values() if len(found) == 1]
         settings |= {run: run.settings | {flag: x for flag, x in defaults if flag not in run.flags} for run in family}
@@ -67,7 +67,7 @@ def flags_of_twins(method: Method, methods: list[Method]) -> set[str]:
     """The searched flags, if they are all that tells a tuned method from another."""
     flags: set[str] = set()
     for other in methods:
-        if other is not method and other.agent == method.agent and method.tuning.flags and other.tuning.flags:
+        if other is not method and other.algorithm == method.algorithm and method.tuning.flags and other.tuning.flags:
             searched = {*method.tuning.flags, *other.tuning.flags}
             if {flag for flag, _ in method.settings.items() ^ other.settings.items()} <= searched:
                 flags |= searched
@@ -83,19 +83,19 @@ def told_apart(method: Method, methods: list[Method]) -> Method:
     for flag, value in sorted(method.settings.items()):
         rivals = [x for x in (methods if flag == "preset" else peers) if flag in needed or flag not in x.tuning.flags]
         values = {x.settings[flag] for x in rivals if flag in x.settings}
-        some_lack_it = any(flag not in x.settings for x in rivals if x.agent == method.agent)
+        some_lack_it = any(flag not in x.settings for x in rivals if x.algorithm == method.algorithm)
         differs = len(values) > 1 or some_lack_it or flag in changed & usual(method.settings).keys()
         if flag in needed or (differs and flag not in method.tuning.flags):
             shown[flag] = spelled(value, values)
     scripts = {run.script for run in method.runs}
-    kin = [x for x in methods if x.agent == method.agent or any(run.script in scripts for run in x.runs)]
+    kin = [x for x in methods if x.algorithm == method.algorithm or any(run.script in scripts for run in x.runs)]
     return replace(method, shown=shown, shows_code=bool(method.code) and any(x.code != method.code for x in kin))
 
 
 def place(method: Method) -> tuple[Any, ...]:
-    """Methods are listed by agent, and then by their settings, with numbers in the order of their size."""
+    """Methods are listed by algorithm, and then by their settings, with numbers in the order of their size."""
     sizes = {flag: value for flag, value in method.settings.items() if isinstance(value, int | float)}
-    return method.agent.name, [(flag, sizes.get(flag, 0), text) for flag, text in method.shown.items()], method.code
+    return method.algorithm.name, [(flag, sizes.get(flag, 0), text) for flag, text in method.shown.items()], method.code
 
 
 def methods_of(runs: list[Run], pool_code: bool, note: Note) -> list[Method]:
@@ -103,17 +103,19 @@ def methods_of(runs: list[Run], pool_code: bool, note: Note) -> list[Method]:
     runs = with_variants(sorted(runs, key=lambda run: run.state not in ENDED), pool_code, note)
     settings = with_new_flags(runs)
     codes = dict(zip(runs, [""] * len(runs) if pool_code else code_versions(runs), strict=True))
-    with_fr = any(run.agent.online for run in runs)
+    with_fr = any(run.algorithm.online for run in runs)
     methods = []
-    groups = grouped(runs, lambda run: (run.agent, frozenset(settings[run].items()), codes[run], run.tuning.flags))
-    for (agent, _, code, _), own in groups.items():
+    groups = grouped(runs, lambda run: (run.algorithm, frozenset(settings[run].items()), codes[run], run.tuning.flags))
+    for (algorithm, _, code, _), own in groups.items():
         copies = grouped(own, lambda run: (run.task, run.seed)).values()
         for kept, *others in copies:
             for run in others:
                 note(f"{run.folder}: left out, since {kept.folder} holds the same settings, game and seed")
-        as_tn = with_fr and agent == Agent() and own[0].flags.get("preset") == "cleanrl"  # as the FR paper calls it
-        title = "DQN (TN)" if as_tn else agent.name
-        methods.append(Method([kept for kept, *_ in copies], agent, settings[own[0]], code, title, shown={}))
+        as_tn = (
+            with_fr and algorithm == Algorithm() and own[0].flags.get("preset") == "cleanrl"
+        )  # as the FR paper calls it
+        title = "DQN (TN)" if as_tn else algorithm.name
+        methods.append(Method([kept for kept, *_ in copies], algorithm, settings[own[0]], code, title, shown={}))
     return sorted((told_apart(method, methods) for method in methods), key=place)
 
 
@@ -146,12 +148,12 @@ def arranged(methods: list[Method], rename: dict[str, str], order: Sequence[str]
     new, names = {}, {}
     for old in methods:
         unrounded = replace(old, shown={flag: old.settings[flag] for flag in old.shown}).name
-        title = rename.get(old.title, rename.get(old.agent.name, old.title))
+        title = rename.get(old.title, rename.get(old.algorithm.name, old.title))
         new[old] = replace(old, title=title, renamed=rename.get(old.name, rename.get(unrounded, "")))
-        names[old] = [new[old].name, old.name, unrounded, title, old.title, old.agent.name]
+        names[old] = [new[old].name, old.name, unrounded, title, old.title, old.algorithm.name]
 
     def named(name: str, flag: str) -> list[Method]:
-        """A method's own name goes before an agent's, and a new name before an old one."""
+        """A method's own name goes before an algorithm's, and a new name before an old one."""
         for candidates in zip(*names.values(), strict=True):
             if name in candidates:
                 return [method for method, candidate in zip(methods, candidates, strict=True) if candidate == name]
@@ -161,7 +163,7 @@ def arranged(methods: list[Method], rename: dict[str, str], order: Sequence[str]
         named(name, "--rename")
         if not rename[name].strip():
             raise BadInput(f"--rename needs a new name for {name!r}")
-    titles = {(method.title, method.agent) for method in new.values()}
+    titles = {(method.title, method.algorithm) for method in new.values()}
     if len({method.name for method in new.values()}) < len(methods) or len(dict(titles)) < len(titles):
         raise BadInput("--rename must not give two methods or agents the same name")
     chosen = [] if baseline is None else named(baseline, "--baseline")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dqnpro.errors import BadInput
 from dqnpro.games import atari_game, letters
-from dqnpro.report.agents import Agent
+from dqnpro.report.algorithms import Algorithm
 from dqnpro.report.folders import Note
 from dqnpro.report.methods import Method, by_protocol, grouped, having, runs_of, tasks_of
 from dqnpro.report.runs import Run, Tuning
@@ -86,7 +86,7 @@ def as_method(entries: list[Entry], like: dict[str, Run], has_points: bool) -> M
             raise entry.row.error(f"{entry.method} has a second score on {entry.game}, and no other seed")
         runs[run.task, seed] = replace(run, state="finished", final_score=score_of(entry, has_points), tuning=Tuning())
     name = f"{entries[0].method} (published)"
-    return Method(list(runs.values()), Agent(name), run.settings, "", name, shown={}, is_published=True)
+    return Method(list(runs.values()), Algorithm(name), run.settings, "", name, shown={}, is_published=True)
 
 
 def published_methods(path: Path, methods: list[Method], note: Note) -> list[Method]:

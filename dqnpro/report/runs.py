@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dqnpro.games import RANDOM_AND_HUMAN
-from dqnpro.report.agents import Agent, Settings, agent_of, protocol_of, settings_of
+from dqnpro.report.algorithms import Algorithm, Settings, algorithm_of, protocol_of, settings_of
 
 BINS = 50
 RETURNS = {"evaluation": "eval/episodic_return", "training": "charts/episodic_return"}
@@ -74,8 +74,8 @@ class Run:
         return json.dumps([self.script, self.game, self.seed, flags], sort_keys=True)
 
     @cached_property
-    def agent(self) -> Agent:
-        return agent_of(self.script, self.flags)
+    def algorithm(self) -> Algorithm:
+        return algorithm_of(self.script, self.flags)
 
     @cached_property
     def settings(self) -> Settings:

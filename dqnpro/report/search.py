@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from dqnpro.report.agents import Settings
+from dqnpro.report.algorithms import Settings
 from dqnpro.report.folders import Note
 from dqnpro.report.methods import Method, grouped
 from dqnpro.report.runs import ENDED, Run, Tuning
@@ -38,7 +38,7 @@ def without_copies(runs: list[Run]) -> list[Run]:
 
 
 def trials_of(unscored: list[Run], methods: list[Method], note: Note) -> list[Trial]:
-    """Each goes by the name of its method's test runs, or until there are any, by its agent's."""
+    """Each goes by the name of its method's test runs, or until there are any, by its algorithm's."""
     trials = []
     for search, runs in grouped(unscored, lambda run: run.tuning.search).items():
         tested = {x.tuning.method: method.name for method in methods for x in method.runs if x.tuning.search == search}
@@ -47,10 +47,10 @@ def trials_of(unscored: list[Run], methods: list[Method], note: Note) -> list[Tr
             note(f"{search}: {former} runs are of settings that are not chosen now, and are in no score")
         if not tested:
             note(f"{search}: no test run of this search is in the report, and its trials are in no score")
-        agents = {run.tuning.method: run.agent.name for run in tried}
+        algorithms = {run.tuning.method: run.algorithm.name for run in tried}
         for own in grouped(tried, lambda run: (run.tuning.method, run.tuning.trial)).values():
             key = own[0].tuning.method
-            untested = agents[key] if list(agents.values()).count(agents[key]) == 1 else key
+            untested = algorithms[key] if list(algorithms.values()).count(algorithms[key]) == 1 else key
             trials.append(Trial(tested.get(key, untested), own[0].tuning, own))
     return sorted(trials, key=lambda trial: (trial.tuning.search, trial.method, trial.tuning.trial))
 

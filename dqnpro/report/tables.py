@@ -72,7 +72,7 @@ def gain_table(methods: list[Method]) -> pd.DataFrame:
     """The Pro paper's measure: for each agent with the pull, or for every method if the user chose a baseline."""
     rows = []
     for method, over in comparisons(having(methods, Run.is_normalised)):
-        if method.agent.pull or over.is_baseline:
+        if method.algorithm.pull or over.is_baseline:
             x, y = method.by_task(), over.by_task()
             random = {run.task: run.random for run in method.runs}
             for game in sorted(x.keys() & y.keys()):

@@ -7,7 +7,7 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from dqnpro.report.agents import SCRIPTS, usual
+from dqnpro.report.algorithms import SCRIPTS, usual
 from dqnpro.report.folders import NOT_SETTINGS
 from support.reports import FR, ROOT, edit_config, fake_run, methods, pairs, report, table
 

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dqnpro.report import stats
-from dqnpro.report.agents import PERIOD, SYMBOLS
+from dqnpro.report.algorithms import PERIOD, SYMBOLS
 from dqnpro.report.figures.layout import GREY, Drawings, Look, Panels, with_looks
 from dqnpro.report.methods import Method, counted, grouped, having, runs_of
 from dqnpro.report.runs import ENDED, Run
@@ -32,7 +32,7 @@ def condition(method: Method) -> tuple[float, float]:
 
 def value_of(method: Method, flag: str) -> float | None:
     value = method.settings.get(flag)
-    applies = flag != PERIOD or method.agent.base != "polyak"  # Polyak's T is no period of a lag
+    applies = flag != PERIOD or method.algorithm.base != "polyak"  # Polyak's T is no period of a lag
     return value if isinstance(value, int | float) and applies else None
 
 
@@ -69,7 +69,7 @@ def tick_label(value: float) -> str:
 
 
 def draw_against(methods: list[Method], flag: str, measure: Measure, per_game: bool, width: float | None) -> Figure:
-    """A measure against a flag, with a panel for each (γ, ε). An agent without the flag is a level line."""
+    """A measure against a flag, with a panel for each (γ, ε). An algorithm without the flag is a level line."""
     methods = [method.without(flag, "gamma", "end_e") for method in methods]  # so each has the name of its line
     ticks = sorted({value for method in methods if (value := value_of(method, flag)) is not None})
     conditions = set(map(condition, methods))
@@ -103,11 +103,11 @@ def draw_against(methods: list[Method], flag: str, measure: Measure, per_game: b
 
 
 def as_pro(method: Method, methods: list[Method]) -> Method:
-    """An agent without the pull is its Pro agent at c = ∞, if that agent is among the methods."""
+    """An algorithm without the pull is its Pro algorithm at c = ∞, if that algorithm is among the methods."""
     for pro in methods:
-        if pro.agent.pull and pro.agent.baseline == method.agent:
+        if pro.algorithm.pull and pro.algorithm.baseline == method.algorithm:
             settings = method.settings | {"c": math.inf}
-            return replace(method, agent=pro.agent, title=pro.title, renamed="", settings=settings)
+            return replace(method, algorithm=pro.algorithm, title=pro.title, renamed="", settings=settings)
     return method
 
 

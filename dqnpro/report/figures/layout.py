@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from dqnpro.report.agents import BLACK, Agent
+from dqnpro.report.algorithms import BLACK, Algorithm
 from dqnpro.report.methods import Method
 
 Draw = Callable[[float | None], Figure]  # takes the width
@@ -38,9 +38,9 @@ def wrapped(text: str, room: float) -> str:
     return lines.replace("$", r"\$")  # or Matplotlib reads it as mathematics
 
 
-def looks(agents: Sequence[Agent]) -> list[Look]:
-    """A line has its agent's colour in every report, in a lighter or darker shade if another line has it too."""
-    colours = [agent.colour for agent in agents]
+def looks(algorithms: Sequence[Algorithm]) -> list[Look]:
+    """A line has its algorithm's colour in every report, in a lighter or darker shade if another line has it too."""
+    colours = [algorithm.colour for algorithm in algorithms]
     result = []
     for k, colour in enumerate(colours):
         place, alike = colours[:k].count(colour), colours.count(colour)
@@ -52,7 +52,7 @@ def looks(agents: Sequence[Agent]) -> list[Look]:
 
 
 def with_looks(methods: Sequence[Method]) -> Iterator[tuple[Method, Look]]:
-    return zip(methods, looks([method.agent for method in methods]), strict=True)
+    return zip(methods, looks([method.algorithm for method in methods]), strict=True)
 
 
 def most_columns(width: float) -> int:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from dqnpro.report import stats, tables
-from dqnpro.report.agents import BLUE, RED, SKY
+from dqnpro.report.algorithms import BLUE, RED, SKY
 from dqnpro.report.figures.curves import bootstrap_caption, covering, games_in
 from dqnpro.report.figures.layout import GREY, Drawings, Panels, text_size, text_width, with_looks, wrapped
 from dqnpro.report.methods import Method, comparisons, counted, having, runs_of

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from dqnpro.report.agents import BLACK, SYMBOLS
+from dqnpro.report.algorithms import BLACK, SYMBOLS
 from dqnpro.report.figures.layout import Drawings, Look, Panels, looks, text_size
 from dqnpro.report.methods import grouped
 from dqnpro.report.search import Trial
@@ -18,7 +18,7 @@ def draw_trials(trials: list[Trial], flag: str, width: float | None) -> Figure:
     panels = Panels(sorted({trial.tuning.search for trial in trials}), width)
     ring: Look = {"marker": "o", "ms": 11 * text_size(), "mfc": "none", "linestyle": ""}
     lines = grouped(trials, lambda trial: trial.method)
-    for (name, own), look in zip(lines.items(), looks([x[0].runs[0].agent for x in lines.values()]), strict=True):
+    for (name, own), look in zip(lines.items(), looks([x[0].runs[0].algorithm for x in lines.values()]), strict=True):
         for search, here in grouped(own, lambda trial: trial.tuning.search).items():
             axes = panels.axes[search]
             x, y = [trial.values[flag] for trial in here], [trial.score for trial in here]

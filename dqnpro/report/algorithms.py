@@ -1,4 +1,4 @@
-"""What a run's flags say about it: its agent, its settings and its protocol."""
+"""What a run's flags say about it: its algorithm, its settings and its protocol."""
 
 import math
 import zlib
@@ -10,7 +10,7 @@ BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK = "#0072B2", "#D55E00", "#009E73", "#
 USERS_COLOURS = ("#882255", "#999933", "#332288", "#8C510A", "#AA4499")
 
 
-class Agent(NamedTuple):
+class Algorithm(NamedTuple):
     base: str = "dqn"  # or polyak, per, c51, rainbow, or the file name of a user's script
     double: bool = False
     online: bool = False  # it bootstraps from the online network
@@ -19,45 +19,49 @@ class Agent(NamedTuple):
 
     @property
     def name(self) -> str:
-        if self in AGENTS:
-            return AGENTS[self][0]
+        if self in ALGORITHMS:
+            return ALGORITHMS[self][0]
         stem = self.base.removesuffix(".py")
-        return self.base if any(stem == name for name, _ in AGENTS.values()) else stem
+        return self.base if any(stem == name for name, _ in ALGORITHMS.values()) else stem
 
     @property
     def colour(self) -> str:
-        return AGENTS[self][1] if self in AGENTS else USERS_COLOURS[zlib.crc32(self.name.encode()) % len(USERS_COLOURS)]
+        return (
+            ALGORITHMS[self][1]
+            if self in ALGORITHMS
+            else USERS_COLOURS[zlib.crc32(self.name.encode()) % len(USERS_COLOURS)]
+        )
 
     @property
-    def baseline(self) -> "Agent | None":
+    def baseline(self) -> "Algorithm | None":
         if self.pull:
             return self._replace(pull=False)
         if self.penalty:
             return self._replace(penalty=False, online=False)
-        return Agent() if self.double else None
+        return Algorithm() if self.double else None
 
 
-AGENTS = {
-    Agent():                                     ("DQN",                      BLUE),
-    Agent(pull=True):                            ("DQNPro",                   RED),
-    Agent(double=True):                          ("DDQN",                     SKY),
-    Agent(double=True, pull=True):               ("DDQNPro",                  ORANGE),
-    Agent(online=True):                          ("DQL",                      BLACK),
-    Agent(online=True, pull=True):               ("DQL with the pull",        ORANGE),
-    Agent(online=True, penalty=True):            ("FR",                       GREEN),
-    Agent(online=True, penalty=True, pull=True): ("FR with the pull",         PINK),
-    Agent(penalty=True):                         ("DQN + output penalty",     ORANGE),
-    Agent(penalty=True, pull=True):              ("DQNPro + output penalty",  BLACK),
-    Agent(double=True, penalty=True):            ("DDQN + output penalty",    GREEN),
-    Agent(double=True, penalty=True, pull=True): ("DDQNPro + output penalty", PINK),
-    Agent("polyak"):                             ("Polyak",                   BLACK),
-    Agent("per"):                                ("PER",                      PINK),
-    Agent("c51"):                                ("C51",                      BLACK),
-    Agent("c51", pull=True):                     ("C51 Pro",                  GREEN),
-    Agent("rainbow"):                            ("Rainbow",                  SKY),
-    Agent("rainbow", pull=True):                 ("Rainbow Pro",              ORANGE),
+ALGORITHMS = {
+    Algorithm():                                     ("DQN",                      BLUE),
+    Algorithm(pull=True):                            ("DQNPro",                   RED),
+    Algorithm(double=True):                          ("DDQN",                     SKY),
+    Algorithm(double=True, pull=True):               ("DDQNPro",                  ORANGE),
+    Algorithm(online=True):                          ("DQL",                      BLACK),
+    Algorithm(online=True, pull=True):               ("DQL with the pull",        ORANGE),
+    Algorithm(online=True, penalty=True):            ("FR",                       GREEN),
+    Algorithm(online=True, penalty=True, pull=True): ("FR with the pull",         PINK),
+    Algorithm(penalty=True):                         ("DQN + output penalty",     ORANGE),
+    Algorithm(penalty=True, pull=True):              ("DQNPro + output penalty",  BLACK),
+    Algorithm(double=True, penalty=True):            ("DDQN + output penalty",    GREEN),
+    Algorithm(double=True, penalty=True, pull=True): ("DDQNPro + output penalty", PINK),
+    Algorithm("polyak"):                             ("Polyak",                   BLACK),
+    Algorithm("per"):                                ("PER",                      PINK),
+    Algorithm("c51"):                                ("C51",                      BLACK),
+    Algorithm("c51", pull=True):                     ("C51 Pro",                  GREEN),
+    Algorithm("rainbow"):                            ("Rainbow",                  SKY),
+    Algorithm("rainbow", pull=True):                 ("Rainbow Pro",              ORANGE),
 }  # fmt: skip
-# Our scripts, with the flags that choose each one's agent.
+# Our scripts, with the flags that choose each one's algorithm.
 SCRIPTS = {
     "dqn_atari": [],
     "dqn_pro_atari": ["c"],
@@ -87,35 +91,35 @@ def usual(flags: Settings) -> Settings:
     return USUAL | USUAL_BY_PRESET.get(flags.get("preset", ""), {})
 
 
-def agent_of(script: str, flags: Settings) -> Agent:
+def algorithm_of(script: str, flags: Settings) -> Algorithm:
     if script not in SCRIPTS:
-        return Agent(f"{script}.py")
+        return Algorithm(f"{script}.py")
     if script == "dqn_per_atari":
-        return Agent("per")
+        return Algorithm("per")
     own = {flag: flags[flag] for flag in SCRIPTS[script] if flag in flags}
     pull = own.get("c", math.inf) != math.inf
     if script == "rainbow_pro_atari":
-        return Agent("c51" if own.get("n_step") == 1 and not own.get("prioritised") else "rainbow", pull=pull)
+        return Algorithm("c51" if own.get("n_step") == 1 and not own.get("prioritised") else "rainbow", pull=pull)
     online = own.get("bootstrap") == "online"
     double = script == "ddqn_pro_atari" or (own.get("double", False) and not online)  # online, it changes nothing
-    agent = Agent(double=double, online=online, penalty=bool(own.get("kappa")), pull=pull)
-    return Agent("polyak") if agent == Agent() and flags.get("tau", 1) < 1 else agent
+    algorithm = Algorithm(double=double, online=online, penalty=bool(own.get("kappa")), pull=pull)
+    return Algorithm("polyak") if algorithm == Algorithm() and flags.get("tau", 1) < 1 else algorithm
 
 
-def strengths(agent: Agent) -> set[str]:
-    """The flags that choose this agent, and whose values its name leaves open."""
-    rainbow = agent.base == "rainbow"
-    has = {"c": agent.pull, "kappa": agent.penalty, "n_step": rainbow, "prioritised": rainbow}
+def strengths(algorithm: Algorithm) -> set[str]:
+    """The flags that choose this algorithm, and whose values its name leaves open."""
+    rainbow = algorithm.base == "rainbow"
+    has = {"c": algorithm.pull, "kappa": algorithm.penalty, "n_step": rainbow, "prioritised": rainbow}
     return {flag for flag in has if has[flag]}
 
 
 def settings_of(script: str, flags: Settings) -> Settings:
-    """The flags that make a method: not those that its agent's name or its preset implies, nor those of the task."""
-    agent = agent_of(script, flags)
+    """The flags that define a method, without those of the task and those that its algorithm or preset implies."""
+    algorithm = algorithm_of(script, flags)
     implied = {flag for flag, value in (usual(flags) | {"tau": 1}).items() if flags.get(flag) == value}
     implied.update(SCRIPTS.get(script, []), ["env_kwargs"])
-    implied -= strengths(agent)
-    if agent == Agent(online=True):  # it has no lagging network
+    implied -= strengths(algorithm)
+    if algorithm == Algorithm(online=True):  # it has no lagging network
         implied.add(PERIOD)
     kept = {flag: x for flag, x in flags.items() if flag not in implied}
     return {flag: float(f"{x:.12g}") if isinstance(x, float) else x for flag, x in kept.items()}  # a spreadsheet rounds
