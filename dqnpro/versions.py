@@ -6,12 +6,17 @@ the script's name instead. tools/checksums.py imports this module, so it needs o
 
 import ast
 import json
+import os
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from dqnpro.errors import BadInput
+
 OUR_CHECKSUMS = Path(__file__).with_name("checksums.json")  # for each of our scripts, every version that it has had
+SAME_CODE = "same_code.json"  # in a sweep's folder: groups of versions that --pool-code declared to give the same results
 
 
 def outline(node: object) -> str:
@@ -52,3 +57,31 @@ def named(code: str) -> str:
 def version(source: bytes) -> str:
     """The name of our script if this is one of ours unedited, such as "dqn_gym", and otherwise its checksum."""
     return named(checksum(source))
+
+
+def merged(groups: Iterable[Iterable[str]]) -> list[set[str]]:
+    """Groups that share a version become one: if A is the same as B, and B as C, then A is the same as C."""
+    result: list[set[str]] = []
+    for group in map(set, groups):
+        joined = group.union(*(other for other in result if other & group))
+        result = [other for other in result if not other & group] + [joined]
+    return result
+
+
+def same_code(out: Path) -> list[set[str]]:
+    """The groups of versions that launches of this sweep declared to be the same."""
+    path = out / SAME_CODE
+    try:
+        return merged(map(named, group) for group in json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return []
+    except (ValueError, TypeError) as error:
+        raise BadInput(f"{path} must be a JSON list of lists of code versions; restore it or delete it") from error
+
+
+def declare_same(out: Path, versions: Iterable[str]) -> None:
+    groups = merged([*same_code(out), versions])
+    out.mkdir(parents=True, exist_ok=True)
+    draft = out / f".{SAME_CODE}.{os.getpid()}"
+    draft.write_text(json.dumps([sorted(group) for group in groups]) + "\n")
+    draft.replace(out / SAME_CODE)
