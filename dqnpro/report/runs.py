@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqnpro.games import RANDOM_AND_HUMAN
-from dqnpro.report.algorithms import Algorithm, Settings, algorithm_of, protocol_of, settings_of
+from dqnpro.report.algorithms import Algorithm, Settings, algorithm_of, settings_of
+from dqnpro.report.references import Reference, built_in_reference
 
 BINS = 50
 RETURNS = {"evaluation": "eval/episodic_return", "training": "charts/episodic_return"}
@@ -63,6 +63,7 @@ class Run:
     curves: dict[str, Curve]  # by metric, with a point for each bin in which something was measured
     tuning: Tuning
     variant: str = ""  # what tells its environment from others of the same id in this report
+    given_reference: Reference | None = None  # from --reference
 
     @property
     def task(self) -> str:
@@ -82,15 +83,16 @@ class Run:
         return settings_of(self.script, self.flags)
 
     @cached_property
-    def random_and_human(self) -> tuple[float, float]:
-        """Their scores, which are known only for the usual form of an Atari game."""
-        protocol = protocol_of(self.settings)
-        is_usual = "sticky_actions" in protocol and not protocol.get("mode") and not protocol.get("difficulty")
-        return RANDOM_AND_HUMAN[self.game] if is_usual and self.game in RANDOM_AND_HUMAN else (math.nan, math.nan)
+    def reference(self) -> Reference | None:
+        return self.given_reference or built_in_reference(self.game, self.settings, self.env_kwargs)
+
+    @property
+    def low_and_high(self) -> tuple[float, float]:
+        return (self.reference.low, self.reference.high) if self.reference else (math.nan, math.nan)
 
     @property
     def random(self) -> float:
-        return self.random_and_human[0]
+        return self.low_and_high[0]
 
     @property
     def diverged(self) -> bool:
@@ -103,8 +105,7 @@ class Run:
 
     @property
     def normalised(self) -> float:
-        random, human = self.random_and_human
-        return (self.score - random) / (human - random)
+        return self.reference.normalise(self.score) if self.reference else math.nan
 
     def has_result(self) -> bool:
         return self.diverged or not math.isnan(self.score)

@@ -127,7 +127,7 @@ def draw_iqm_curves(methods: list[Method], width: float | None) -> Figure:
     panels = Panels([title], width)
     for method, look in with_looks(methods):
         steps, values = aligned(method.runs, RETURNS[method.returns])
-        random, human = np.transpose([run.random_and_human for run in method.runs])
+        random, human = np.transpose([run.low_and_high for run in method.runs])
         known = np.isfinite(values).all(0)
         normalised = (values.T[known] - random) / (human - random)  # [bin, run]
         if known.any():
