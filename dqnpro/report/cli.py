@@ -21,8 +21,9 @@ from dqnpro.report.figures.curves import metric_figure
 from dqnpro.report.folders import Note, files_in, try_run
 from dqnpro.report.methods import Method, runs_of
 from dqnpro.report.naming import arranged, methods_of, note_gaps
-from dqnpro.report.output import replace_figures, write_notes, write_tables
+from dqnpro.report.output import check_overwrites, replace_figures, write_notes, write_tables
 from dqnpro.report.published import on_shared_games, published_methods
+from dqnpro.report.reference_file import with_references
 from dqnpro.report.runs import Run
 from dqnpro.report.search import trials_of, without_copies
 from dqnpro.report.stored import Pair, missing_from, pair_of, read_pair, write_pair
@@ -40,6 +41,8 @@ class Args:
     """a folder of Dopamine's curves (breakout.json, ...), to draw beside runs of its protocol"""
     scores: Path | None = None
     """a CSV file of published scores, with the columns method, game and score, or game and one for each method"""
+    reference: Path | None = None
+    """a CSV file with the columns game, low and high: the scores that count as 0 and 1 in the aggregates"""
     metric: tuple[str, ...] = ()
     """logged values to draw against steps, such as losses/td_loss"""
     baseline: str | None = None
@@ -53,6 +56,10 @@ class Args:
     pool_code: bool = False
     """pool runs whose script or environment was edited between them"""
 
+    @property
+    def input_tables(self) -> dict[str, Path | None]:
+        return {"--scores": self.scores, "--reference": self.reference}
+
 
 def check(args: Args) -> None:
     if args.last_evals < 1:
@@ -63,10 +70,12 @@ def check(args: Args) -> None:
         raise BadInput("--metric has names that differ only in punctuation, and would share a file; draw them apart")
     if any(path.is_file() for path in (args.out, *args.out.parents)):
         raise BadInput(f"--out must be a folder, and {args.out} is or lies in a file")
-    if args.scores and not args.scores.is_file():
-        raise BadInput(f"--scores must be a CSV file, and {args.scores} is not one")
+    for flag, table in args.input_tables.items():
+        if table and not table.is_file():
+            raise BadInput(f"{flag} must be a CSV file, and {table} is not one")
     if missing := [str(path) for path in args.folders if not path.exists()]:
         raise BadInput(f"there is no folder or file {', '.join(missing)}")
+    check_overwrites(args.out, [], args.input_tables)  # the figures are not known until the runs are read
 
 
 def find_inputs(args: Args, note: Note) -> tuple[list[Path], list[Pair]]:
@@ -103,6 +112,8 @@ def read_runs(args: Args, pool: Executor, note: Note) -> list[Run]:
 
 def checked_methods(runs: list[Run], args: Args, note: Note) -> list[Method]:
     methods = arranged(methods_of(runs, args.pool_code, note), args.rename, args.order, args.baseline)
+    if args.reference and methods:
+        methods = with_references(args.reference, methods, note)
     if other := [run.last_evals for run in runs_of(methods) if run.last_evals != args.last_evals]:
         raise BadInput(f"a runs.csv has scores made with --last-evals {other[0]}; pass that, or report the run folders")
     if missing := [name for name in args.metric if not any(name in run.curves for run in runs_of(methods))]:
@@ -128,6 +139,7 @@ def report(args: Args) -> None:
         contents = figures.Contents(methods, aggregated, trials, args.metric, dopamine, args.width)
         drawings = dict(figures.drawings(contents, note))
 
+        check_overwrites(args.out, drawings, args.input_tables)
         args.out.mkdir(parents=True, exist_ok=True)
         replace_figures(args.out, list(drawings))
         # The pool would pickle them in a thread of its own, while the tables below fill the methods' caches.

@@ -1,8 +1,10 @@
 """Writes the tables and the notes, and clears away an earlier report's figures. A user's own files stay."""
 
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
+from dqnpro.errors import BadInput
 from dqnpro.report import tables, typeset
 from dqnpro.report.figures import Contents
 from dqnpro.report.folders import Note
@@ -11,15 +13,52 @@ from dqnpro.report.search import search_table
 from dqnpro.report.sheets import write_csv
 from dqnpro.report.stats import AGGREGATES
 
+# Every file that a report may write, but for its figures. notes.txt, runs.csv and curves.csv are never lost either:
+# write_notes and write_pair leave them or move them aside.
+TABLES = """summary.csv scores.csv scores.md scores.tex improvement.csv gain.csv difference.csv search.csv
+    report-notes.txt""".split()
+
+
+def listed_figures(out: Path) -> list[str]:
+    listing = out / ".figures"
+    return listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
+
+
+def files_of(figures: Iterable[str]) -> list[str]:
+    return [f"{name}.{suffix}" for name in figures for suffix in ("png", "pdf")]
+
+
+def replaceable(out: Path, files: list[str]) -> list[str]:
+    """Those of the files that an earlier report in this folder wrote."""
+    if (out / ".figures").exists():
+        return TABLES + files_of(listed_figures(out))
+    # Version 0.1 kept no list of its figures, and `cp figures/*` leaves the list behind.
+    summary = out / "summary.csv"
+    return files if summary.is_file() and b"optimality_gap_low" in summary.read_bytes() else []
+
+
+def check_overwrites(out: Path, figures: Iterable[str], inputs: dict[str, Path | None]) -> None:
+    """Refuses a report that would replace one of its inputs (given by flag), or a file that no report wrote."""
+    files = TABLES + files_of(figures)
+    for path in (out / file for file in [*files, "runs.csv", "curves.csv"]):
+        for flag, given in inputs.items():
+            if given and path.exists() and path.samefile(given):
+                raise BadInput(
+                    f"the report would overwrite {given}, the file of {flag}; rename it, or choose another --out"
+                )
+    ours = replaceable(out, files)
+    if theirs := [str(out / file) for file in files if (out / file).exists() and file not in ours]:
+        remedy = "move what you want to keep, or choose another --out"
+        raise BadInput(f"the report would overwrite {', '.join(theirs)}, which no earlier report wrote; {remedy}")
+
 
 def replace_figures(out: Path, names: list[str]) -> None:
     """Deletes the figures that an earlier report listed in this folder, and lists the new ones."""
-    listing = out / ".figures"
-    earlier = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
+    earlier = listed_figures(out)
     for path in [*out.glob("*.png"), *out.glob("*.pdf")]:
         if path.stem in earlier:
             path.unlink()
-    listing.write_text("".join(f"{name}\n" for name in names), encoding="utf-8")
+    (out / ".figures").write_text("".join(f"{name}\n" for name in names), encoding="utf-8")
 
 
 def write_notes(out: Path, notes: list[str]) -> None:

@@ -1,0 +1,60 @@
+"""A report replaces only what an earlier report wrote, and never one of its inputs."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.reports import DATA, assert_refused, drawn, fake_run, report, table
+
+TABLE = "game,low,high\nFreeway,1,2\n"  # both --scores and --reference can read it
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+
+@pytest.fixture(autouse=True)
+def runs():
+    fake_run()
+    fake_run("dqn_pro_atari")
+
+
+@pytest.mark.parametrize("flag", ["--scores", "--reference"])
+@pytest.mark.parametrize("name", ["scores.csv", "runs.csv"])
+def test_an_input_is_never_overwritten_even_in_the_folder_of_an_earlier_report(flag, name):
+    report("runs", "--out", ".")
+    Path(name).write_text(TABLE)
+    Path("link.csv").symlink_to(name)
+    before = contents(".")
+    for given in (name, "link.csv"):
+        assert_refused(report("runs", flag, given, "--out", "."), given, flag, "--out")
+    assert contents(".") == before
+
+
+def test_no_file_is_lost_from_a_folder_that_holds_no_report():
+    report()
+    names = [name for name in contents("figures") if not name.startswith(".")]
+    for i, name in enumerate(names):
+        Path(f"out{i}").mkdir()
+        Path(f"out{i}", name).write_text("mine")
+        result = report("runs", "--out", f"out{i}")
+        assert b"mine" in contents(f"out{i}").values(), name
+        if result.status:
+            assert_refused(result, name, "--out")
+            assert list(contents(f"out{i}")) == [name]
+
+
+def test_a_report_goes_beside_other_files_and_spares_them_later_too():
+    Path("theirs.csv").write_text("game,A\nFreeway,1\n")
+    Path("gain.png").write_text("mine")
+    assert report("runs/000", "--scores", "theirs.csv", "--out", ".").status == 0
+    assert_refused(report("runs", "--out", "."), "gain.png")
+    assert Path("gain.png").read_text() == "mine" and len(table("runs", ".")) == 1
+
+
+def test_the_folder_of_a_release_that_listed_no_figures_takes_a_new_report():
+    shutil.copytree(DATA / "pair-0.2.0", "figures")
+    Path("figures/learning_curves.png").write_text("old")
+    assert report().status == 0
+    assert "gain" in drawn() and "DQNPro" in set(table("scores").method)
