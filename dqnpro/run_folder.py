@@ -16,7 +16,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from dqnpro.errors import BadInput
-from dqnpro.versions import version
+from dqnpro.versions import SAME_CODE, same_code, version
 
 Config = dict[str, Any]
 Row = dict[str, Any]  # one line of metrics.jsonl
@@ -26,6 +26,7 @@ STATES = ("finished", "diverged", "running", "queued", "stopped", "failed", "new
 ENDED = ("finished", "diverged")
 TO_LAUNCH = ("stopped", "failed", "new")
 SCORE = "eval/episodic_return"
+HIT_STEP_LIMIT = "hit_step_limit"  # under charts/ or eval/: the agent's own default limit truncated this episode
 NEEDED = {"algorithm": str, "env_id": str, "seed": int, "total_timesteps": int}  # every agent's config has these
 TAIL_BYTES = 65536
 
@@ -36,11 +37,12 @@ class Log(NamedTuple):
     lines: list[str]
     torn: bool  # a last line was half written, and is left out
 
-    def rows(self, metric: str) -> list[Row]:
-        """The rows that have this metric."""
+    def rows(self, metric: str, at_most: int | None = None) -> list[Row]:
+        """The rows that have this metric, evenly thinned if there are too many."""
         key = json.dumps(metric)
-        rows = json.loads(f"[{','.join(line for line in self.lines if key in line)}]")
-        return [row for row in rows if metric in row]
+        found = [line for line in self.lines if key in line]
+        found = found[:: 1 + len(found) // at_most] if at_most else found
+        return [row for row in json.loads(f"[{','.join(found)}]") if metric in row]
 
     def latest(self, metric: str) -> Iterator[Any]:
         """The values of a metric, from the last one backwards. A value that was not finite is None."""
@@ -143,6 +145,12 @@ class RunFolder:
     def versions(self) -> list[str]:
         """The versions of its script that it has run under, oldest first. See dqnpro.versions."""
         return list(dict.fromkeys(version(path.read_bytes()) for path in self.scripts()))
+
+    def same_code(self) -> set[str]:
+        """The versions that launches of its sweep declared the same as one of its own."""
+        sweeps = [folder for folder in self.path.resolve().parents[:3] if (folder / SAME_CODE).exists()]
+        groups = same_code(sweeps[0]) if sweeps else []
+        return {same for group in groups if group.intersection(self.versions()) for same in group}
 
     def threads(self) -> int | None:
         """The thread count that it trained with. The launcher's file is newer than the config if a run began again."""

@@ -16,7 +16,7 @@ from pathlib import Path
 from dqnpro.errors import BadInput
 
 OUR_CHECKSUMS = Path(__file__).with_name("checksums.json")  # for each of our scripts, every version that it has had
-SAME_CODE = "same_code.json"  # in a sweep's folder: groups of versions that --pool-code declared to give the same results
+SAME_CODE = "same_code.json"  # in a sweep's folder: the groups of versions that --pool-code declared the same
 
 
 def outline(node: object) -> str:

@@ -1,4 +1,4 @@
-"""Finds and reads run folders."""
+"""Turns a run's folder into the report's record of it: its settings, its final score and its curves."""
 
 import json
 import math
@@ -10,14 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
+from dqnpro.compute import recorded
 from dqnpro.report.algorithms import Settings, usual
 from dqnpro.report.runs import BINS, DIAGNOSTICS, ENDED, RETURNS, SYNC_DISTANCE, Curve, Run, Tuning, binned
-from dqnpro.run_folder import Config, RunFolder
+from dqnpro.run_folder import HIT_STEP_LIMIT, Config, Log, RunFolder
+from dqnpro.versions import version
 
 Note = Callable[[str], None]  # takes a remark for the user
-NOT_SETTINGS = """format algorithm run_id versions defaults environment threads env_id seed exp_name run_dir eval_model
-    checkpoint_frequency keep_checkpoint snapshot_frequency save_model capture_video device cuda cuda_graphs
-    torch_deterministic tensorboard track wandb_project_name wandb_entity wandb_group""".split()
+NOT_SETTINGS = """format algorithm run_id versions defaults environment env_versions threads env_id seed exp_name
+    run_dir eval_model checkpoint_frequency keep_checkpoint snapshot_frequency save_model capture_video device cuda
+    cuda_graphs torch_deterministic tensorboard track wandb_project_name wandb_entity wandb_group""".split()
 
 
 def files_in(root: Path, note: Note) -> Iterator[Path]:
@@ -55,28 +57,25 @@ def flags_in(config: Config, sources: list[bytes]) -> Settings:
     return comparable({flag: value for flag, value in config.items() if flag in names})
 
 
-def series(lines: list[str], metric: str, at_most: int | None = None) -> Curve:
-    """One metric, thinned evenly. Only its lines are parsed, since a sweep logs gigabytes."""
-    key = json.dumps(metric)
-    found = [line for line in lines if key in line]
-    found = found[:: 1 + len(found) // at_most] if at_most else found
-    rows = [row for row in json.loads(f"[{','.join(found)}]") if type(row.get(metric)) in (int, float, bool)]
+def series(log: Log, metric: str, at_most: int | None = None) -> Curve:
+    """The finite values of one metric. With `at_most`, they are evenly thinned."""
+    rows = [row for row in log.rows(metric, at_most) if type(row[metric]) in (int, float, bool)]
     steps, values = (np.array([row[column] for row in rows], float) for column in ("global_step", metric))
     return Curve(steps[np.isfinite(values)], values[np.isfinite(values)])
 
 
-def last_value(lines: list[str], metric: str, default: float) -> float:
-    value = next((json.loads(line).get(metric) for line in reversed(lines) if f'"{metric}"' in line), None)
-    return default if value is None else value
+def read_metric(folder: Path, metric: str) -> Curve:
+    """Every value of one metric in a run's log."""
+    return series(RunFolder(folder).log(), metric)
 
 
-def has_whole_log(config: Config, reached: int, game_steps: np.ndarray, torn: bool) -> bool:
+def has_whole_log(config: Config, log: Log, episode_steps: np.ndarray) -> bool:
     """Whether a finished run's log reaches the end of its last evaluation."""
     if not config.get("eval_episodes"):
-        return reached >= config["total_timesteps"]
-    games = np.sum(game_steps >= config["total_timesteps"])
-    games_before = np.sum(game_steps == game_steps[0]) if game_steps.size else 1
-    return bool(games >= (config["eval_episodes"] if torn else games_before))
+        return log.step >= config["total_timesteps"]
+    episodes = np.sum(episode_steps >= config["total_timesteps"])
+    in_the_first = np.sum(episode_steps == episode_steps[0]) if episode_steps.size else 1
+    return bool(episodes >= (config["eval_episodes"] if log.torn else in_the_first))
 
 
 def evaluates_along_the_way(config: Config) -> bool:
@@ -88,7 +87,7 @@ def diagnostics_in(folder: Path, note: Note) -> dict[str, Curve]:
     path = folder / "diagnostics.jsonl"
     try:
         lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-        return {f"diagnostics/{name}": series(lines, name) for name in DIAGNOSTICS}
+        return {f"diagnostics/{name}": series(Log(lines, torn=False), name) for name in DIAGNOSTICS}
     except (ValueError, KeyError) as error:
         note(f"its diagnostics.jsonl cannot be read, and is left out ({error})")
         return {}
@@ -112,59 +111,74 @@ def tuning_of(folder: Path) -> Tuning:
     return Tuning(search, "former")
 
 
-def curves_in(lines: list[str], games: Curve, returns: str, metrics: Sequence[str]) -> dict[str, Curve]:
-    curves = {RETURNS[returns]: games if returns == "evaluation" else series(lines, RETURNS[returns], 100 * BINS)}
-    curves[SYNC_DISTANCE] = series(lines, SYNC_DISTANCE, 20 * BINS)
-    return curves | {metric: series(lines, metric, 100 * BINS) for metric in metrics if metric not in curves}
+def curves_in(log: Log, episodes: Curve, returns: str, metrics: Sequence[str]) -> dict[str, Curve]:
+    curves = {RETURNS[returns]: episodes if returns == "evaluation" else series(log, RETURNS[returns], 100 * BINS)}
+    curves[SYNC_DISTANCE] = series(log, SYNC_DISTANCE, 20 * BINS)
+    return curves | {metric: series(log, metric, 100 * BINS) for metric in metrics if metric not in curves}
 
 
-def read_run(folder: Path, last_evals: int, metrics: Sequence[str], note: Note) -> Run:
-    stored = RunFolder(folder)
-    config, state = stored.checked_config(), stored.ending() or "unfinished"
-    lines, torn = stored.log()
-    if torn:
+def checked_state(folder: RunFolder, log: Log, episodes: Curve, last_evals: int, note: Note) -> str:
+    """The report's state of a run. It notes whatever is missing from the log."""
+    if log.torn:
         note("its last line is torn, and was skipped")
-    reached = int(last_value(lines, "global_step", 0))
-    games = series(lines, RETURNS["evaluation"])
-    evaluations = np.unique(games.steps)
-
-    if state == "finished" and not has_whole_log(config, reached, games.steps, torn):
-        state = "truncated"
+    if (ending := folder.ending()) != "finished":
+        return ending or "unfinished"
+    if not has_whole_log(folder.config, log, episodes.steps):
         note("finished, but its log breaks off")
-    elif state == "finished" and 0 < evaluations.size < last_evals:
+        return "truncated"
+    if 0 < np.unique(episodes.steps).size < last_evals:
         note("has fewer evaluations than --last-evals")
-    elif state == "finished" and 0 < (count := np.sum(games.steps == reached)) < config.get("eval_episodes", 0):
-        note(f"its last evaluation has only {count} of {config['eval_episodes']} games")
-    last_games = games.values[np.isin(games.steps, evaluations[-last_evals:])]
+    elif 0 < (count := np.sum(episodes.steps == log.step)) < folder.config.get("eval_episodes", 0):
+        note(f"its last evaluation has only {count} of {folder.config['eval_episodes']} episodes")
+    return "finished"
+
+
+def read_run(path: Path, last_evals: int, metrics: Sequence[str], note: Note) -> Run:
+    folder = RunFolder(path)
+    config, log = folder.checked_config(), folder.log()
+    episodes = series(log, RETURNS["evaluation"])
+    state = checked_state(folder, log, episodes, last_evals, note)
+    evaluations = np.unique(episodes.steps)
+    scored_steps = evaluations[-last_evals:] if state == "finished" else []
+    scores = episodes.values[np.isin(episodes.steps, scored_steps)]
+    final_q = next(log.latest("losses/q_values"), None) if state == "finished" else None
+    at_limit = Log([line for line in log.lines if HIT_STEP_LIMIT in line], torn=False)
 
     # A run that has not finished shows the kind of return that its finished seeds show.
     several = evaluations.size > 1 or (state != "finished" and evaluates_along_the_way(config))
     returns = "evaluation" if several else "training"
-    curves = curves_in(lines, games, returns, metrics) | diagnostics_in(folder, note)
-    last_step = config["total_timesteps"] if state in ENDED else max(reached, 1)
+    curves = curves_in(log, episodes, returns, metrics) | diagnostics_in(path, note)
+    last_step = config["total_timesteps"] if state in ENDED else max(log.step, 1)
 
-    sources = [path.read_bytes() for path in stored.scripts()]
+    sources = [script.read_bytes() for script in folder.scripts()]
     flags, defaults = flags_in(config, sources), comparable(config.get("defaults", {}))
     environment = config.get("environment", {"kwargs": config.get("env_kwargs") or None})
     return Run(
-        folder=folder,
+        folder=path,
         script=config["algorithm"],
         game=config["env_id"],
         seed=config["seed"],
         flags=flags,
         changed=frozenset(flag for flag, _ in flags.items() - defaults.items()) if defaults else None,
         script_crc=zlib.crc32(sources[0]) if sources else 0,
-        code="+".join(sorted(stored.versions())) or None,
+        code="+".join(sorted(set(map(version, sources)))) or None,
         env_kwargs=None if environment["kwargs"] is None else json.dumps(environment["kwargs"], sort_keys=True),
         env_code=None if environment.get("code") is None else f"x{environment['code']:08x}",
         state=state,
         last_step=last_step,
         last_evals=last_evals,
-        final_score=last_games.mean() if state == "finished" and last_games.size else math.nan,
-        final_q=float(last_value(lines, "losses/q_values", math.nan)) if state == "finished" else math.nan,
+        final_score=scores.mean() if scores.size else math.nan,
+        final_q=math.nan if final_q is None else float(final_q),
         returns=returns,
         curves={metric: binned(curve, last_step) for metric, curve in curves.items() if curve.steps.size},
-        tuning=tuning_of(folder),
+        tuning=tuning_of(path),
+        env_versions=tuple(sorted(f"x{x:08x}" for x in config.get("env_versions", []) if x is not None)),
+        same_code=frozenset(folder.same_code()),
+        hit_step_limit=int(np.isin(series(at_limit, f"eval/{HIT_STEP_LIMIT}").steps, scored_steps).sum()),
+        training_hit_step_limit=len(at_limit.rows(f"charts/{HIT_STEP_LIMIT}")),
+        threads=folder.threads(),
+        device=config.get("device"),
+        compute=recorded(folder),
     )
 
 

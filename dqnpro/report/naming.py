@@ -2,29 +2,22 @@
 
 import json
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from dqnpro.errors import BadInput
 from dqnpro.report.algorithms import Algorithm, Settings, usual
+from dqnpro.report.code import assumed, code_versions, environment_versions
 from dqnpro.report.folders import Note
 from dqnpro.report.methods import Method, by_protocol, grouped, having, runs_of, tasks_of
 from dqnpro.report.runs import ENDED, Run
 
 
-def assumed(values: Sequence[Any], families: Sequence[Hashable]) -> list[Any]:
-    """Older runs recorded less. Each None becomes the value that the rest of its family agree on, if they do."""
-    members = list(zip(families, values, strict=True))
-    known = grouped({member for member in members if member[1] is not None}, lambda member: member[0])
-    agreed = {family: found[0][1] for family, found in known.items() if len(found) == 1}
-    return [agreed.get(family) if value is None else value for family, value in members]
-
-
 def with_variants(runs: list[Run], pool_code: bool, note: Note) -> list[Run]:
     """One environment id is several tasks, if its arguments or its code differ."""
     kwargs = assumed([run.env_kwargs for run in runs], [(run.game, run.flags.get("env_kwargs", "{}")) for run in runs])
-    codes = assumed([run.env_code for run in runs], [(run.game, x) for run, x in zip(runs, kwargs, strict=True)])
+    codes = environment_versions(runs, kwargs, note)
     words = {}
     for run, arguments, code in zip(runs, kwargs, codes, strict=True):
         words[run] = [f"{name}={json.dumps(value)}" for name, value in json.loads(arguments or "{}").items()]
@@ -36,13 +29,6 @@ def with_variants(runs: list[Run], pool_code: bool, note: Note) -> list[Run]:
         if (count := len({variants[run] for run in own})) > 1:
             note(f"{game} is {count} tasks, since its arguments or code differ; --pool-code overlooks the code")
     return [replace(run, variant=variants[run]) for run in runs]
-
-
-def code_versions(runs: list[Run]) -> list[str]:
-    """Each run's version of its script, or "" if it is ours, or not known to be any other."""
-    codes = assumed([run.code for run in runs], [(run.script, run.script_crc) for run in runs])
-    codes = assumed(codes, [run.script for run in runs])
-    return ["" if code in (None, run.script) else code for run, code in zip(runs, codes, strict=True)]
 
 
 def with_new_flags(runs: list[Run]) -> dict[Run, Settings]:

@@ -1,4 +1,4 @@
-"""A run and its curves, whether they come from a run folder or from a stored pair."""
+"""A run and its curves, whether they come from a run folder or from a runs.csv and its curves.csv."""
 
 import json
 import math
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dqnpro.compute import Compute
 from dqnpro.report.algorithms import Algorithm, Settings, algorithm_of, settings_of
 from dqnpro.report.references import Reference, built_in_reference
 
@@ -53,7 +54,7 @@ class Run:
     script_crc: int  # of the bytes of script.py
     code: str | None  # the versions of its script that it ran under
     env_kwargs: str | None  # the environment's arguments, as JSON
-    env_code: str | None  # the version of the environment's module
+    env_code: str | None  # the checksum of the environment's own module, which is all that version 0.3 recorded
     state: str
     last_step: int  # its length if it has ended, and otherwise how far it has got
     last_evals: int  # how many evaluations make its final score
@@ -62,6 +63,13 @@ class Run:
     returns: str  # the kind that its learning curve shows
     curves: dict[str, Curve]  # by metric, with a point for each bin in which something was measured
     tuning: Tuning
+    env_versions: tuple[str, ...] = ()  # of its environment's code; several if that was edited midway
+    same_code: frozenset[str] = frozenset()  # the versions of its script that a launch declared the same as its own
+    hit_step_limit: int = 0  # episodes of its final score that the agent's own default step limit truncated
+    training_hit_step_limit: int = 0  # training episodes that this limit truncated
+    threads: int | None = None
+    device: str | None = None
+    compute: Compute | None = None
     variant: str = ""  # what tells its environment from others of the same id in this report
     given_reference: Reference | None = None  # from --reference
 
@@ -117,7 +125,7 @@ class Run:
         """Of two with one identity: whether this is the other, perhaps further on or scored another way."""
         if other.script_crc != self.script_crc or other.env_code not in (None, self.env_code):
             return False
-        if other.env_kwargs not in (None, self.env_kwargs):
+        if other.env_kwargs not in (None, self.env_kwargs) or not set(other.env_versions) <= set(self.env_versions):
             return False
         same_score = self.last_evals != other.last_evals or np.isclose(self.score, other.score, equal_nan=True)
         same_end = self.state == other.state and np.isclose(self.final_q, other.final_q, equal_nan=True)

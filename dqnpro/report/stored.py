@@ -1,4 +1,4 @@
-"""The stored pair, runs.csv and curves.csv, which holds the runs without their folders."""
+"""Reads and writes runs.csv and curves.csv, which hold a report's runs without their folders."""
 
 import hashlib
 import itertools
@@ -14,27 +14,33 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dqnpro.compute import Compute
 from dqnpro.errors import BadInput
 from dqnpro.report.folders import Note, comparable
 from dqnpro.report.methods import grouped
 from dqnpro.report.runs import RETURNS, STATES, Curve, Run, Tuning
-from dqnpro.report.sheets import Row, read_rows, write_csv
+from dqnpro.report.sheets import Row, read_lines, read_rows, write_csv
 from dqnpro.versions import named
 
+# Every release has written the first columns. The others came later, or are written only for people to read.
 RUN_COLUMNS = """run game seed state score q last_evals returns last_step points folder algorithm script_crc changed
     config/total_timesteps""".split()
+OPTIONAL_COLUMNS = """method normalised code env_kwargs env_code tuning env_versions same_code hit_step_limit
+    training_hit_step_limit threads device wall_seconds cpu_seconds gpu_seconds hardware""".split()
 CURVE_COLUMNS = ["run", "metric", "step", "value"]
 WORDS = {"true": True, "false": False, "null": None}
 BARE_TEXT = re.compile(r"[A-Za-z_][\w.-]*")
 
 
 class Pair(NamedTuple):
+    """The paths of a runs.csv and its curves.csv."""
+
     runs: Path
     curves: Path
 
 
 def pair_of(path: Path) -> Pair:
-    """Both files of a pair, from either: their names differ only in "runs" and "curves"."""
+    """Both files, from either: their names differ only in "runs" and "curves"."""
     if not (parts := re.fullmatch(r"(.*)(?:runs|curves)(.*\.csv)", path.name)):
         raise BadInput(f"{path} is not a folder, a runs.csv or a curves.csv")
     return Pair(*(path.with_name(half.join(parts.groups())) for half in Pair._fields))
@@ -68,8 +74,8 @@ def object_in(row: Row, column: str) -> dict[str, Any]:
 
 
 def fingerprint(run: Run) -> str:
-    """A run's name in both tables. It shows if the halves of two pairs are mixed up, or a spreadsheet alters a cell."""
-    parts = filter(None, [run.identity, run.code, run.env_kwargs, run.env_code, tuning_cell(run)])
+    """A run's name in both tables. It shows if two reports' files are mixed up, or a spreadsheet alters a cell."""
+    parts = filter(None, [run.identity, run.code, run.env_kwargs, run.env_code, tuning_cell(run), *run.env_versions])
     return "r" + hashlib.sha256(" ".join(parts).encode()).hexdigest()[:10]
 
 
@@ -78,6 +84,17 @@ def checked_rows(path: Path, columns: list[str]) -> list[Row]:
     if missing := [name for row in rows[:1] for name in columns if name not in row.cells]:
         raise BadInput(f"{path}: its first line must name the columns, and {missing[0]} is not among them")
     return rows
+
+
+def count_in(row: Row, column: str) -> int:
+    return row.number(column, whole=True) if row.cells.get(column) else 0
+
+
+def compute_in(row: Row) -> Compute | None:
+    if not row.cells.get("wall_seconds"):
+        return None
+    wall, cpu, gpu = (row.number(name) if row.cells.get(name) else 0 for name in Compute._fields[:3])
+    return Compute(wall, cpu, gpu, tuple(row.cells.get("hardware", "").split("; ")))
 
 
 def run_from(row: Row, curves: dict[str, Curve]) -> Run:
@@ -111,6 +128,13 @@ def run_from(row: Row, curves: dict[str, Curve]) -> Run:
         returns=row.one_of("returns", RETURNS),
         curves=curves,
         tuning=Tuning(**tuning)._replace(flags=tuple(tuning.get("flags", ()))),
+        env_versions=tuple(cells.get("env_versions", "").split()),
+        same_code=frozenset(map(named, cells.get("same_code", "").split())),
+        hit_step_limit=count_in(row, "hit_step_limit"),
+        training_hit_step_limit=count_in(row, "training_hit_step_limit"),
+        threads=count_in(row, "threads") or None,
+        device=cells.get("device") or None,
+        compute=compute_in(row),
     )
 
 
@@ -122,7 +146,7 @@ def with_our_names(run: Run) -> Run:
 
 def read_pair(pair: Pair, note: Note) -> list[Run]:
     if missing := [half for half in pair if not half.is_file()]:
-        raise BadInput(f"there is no {missing[0]}, and a pair needs both of its files")
+        raise BadInput(f"there is no {missing[0]}, and a runs.csv is read together with its curves.csv")
     points: dict[str, dict[str, list[tuple[int, float]]]] = defaultdict(lambda: defaultdict(list))
     for row in checked_rows(pair.curves, CURVE_COLUMNS):
         points[row.cells["run"]][row.cells["metric"]].append((row.number("step", whole=True), row.number("value")))
@@ -148,29 +172,47 @@ def missing_from(runs: list[Run], stored: list[Run]) -> list[Run]:
     return [old for old in stored if not any(new.supersedes(old) for new in alike.get(old.identity, []))]
 
 
+def has_added_columns(pair: Pair) -> bool:
+    for path, ours in zip(pair, ([*RUN_COLUMNS, *OPTIONAL_COLUMNS], CURVE_COLUMNS), strict=True):
+        _, names = next(read_lines(path), (1, []))
+        if any(name.lower() not in ours and not name.lower().startswith("config/") for name in names):
+            return True
+    return False
+
+
 def holds_others(pair: Pair, runs: list[Run]) -> bool:
-    """Whether anything would be lost if these runs replaced the files."""
+    """Whether anything would be lost if these runs replaced the files: a run, or a column that the user added."""
     try:
-        return bool(missing_from(runs, read_pair(pair, lambda _: None)))
+        return bool(missing_from(runs, read_pair(pair, lambda _: None))) or has_added_columns(pair)
     except BadInput:
         return any(half.exists() for half in pair)
+
+
+def row_of(run: Run, method: str) -> dict[str, Any]:
+    row = {"run": fingerprint(run), "method": method, "game": run.game, "seed": run.seed, "state": run.state}
+    row |= {"score": run.score, "normalised": run.normalised, "q": run.final_q, "last_evals": run.last_evals}
+    row |= {"returns": run.returns, "last_step": run.last_step}
+    row |= {"points": sum(curve.steps.size for curve in run.curves.values()), "folder": str(run.folder)}
+    row |= {"algorithm": run.script, "script_crc": run.script_crc}
+    row["changed"] = "?" if run.changed is None else " ".join(sorted(run.changed))
+    row |= {"code": run.code, "env_kwargs": run.env_kwargs, "env_code": run.env_code, "tuning": tuning_cell(run)}
+    row |= {"env_versions": " ".join(run.env_versions), "same_code": " ".join(sorted(run.same_code))}
+    row |= {"hit_step_limit": run.hit_step_limit, "training_hit_step_limit": run.training_hit_step_limit}
+    row |= {"threads": run.threads, "device": run.device} | dict.fromkeys(Compute._fields)
+    if run.compute:
+        row |= {name: round(float(getattr(run.compute, name)), 2) for name in Compute._fields[:3]}
+        row["hardware"] = "; ".join(run.compute.hardware)
+    return row | {f"config/{flag}": as_cell(value) for flag, value in run.flags.items()}
 
 
 def write_pair(method_names: dict[Run, str], out: Path, note: Note) -> None:
     rows, points = [], []
     for run, method in method_names.items():
-        name = fingerprint(run)
-        own = [(metric, *point) for metric, curve in run.curves.items() for point in zip(*curve, strict=True)]
-        points += [(name, metric, int(step), float(f"{value:.7g}")) for metric, step, value in own]
-        row = {"run": name, "method": method, "game": run.game, "seed": run.seed, "state": run.state}
-        row |= {"score": run.score, "normalised": run.normalised, "q": run.final_q, "last_evals": run.last_evals}
-        row |= {"returns": run.returns, "last_step": run.last_step, "points": len(own), "folder": str(run.folder)}
-        row |= {"algorithm": run.script, "script_crc": run.script_crc}
-        row["changed"] = "?" if run.changed is None else " ".join(sorted(run.changed))
-        row |= {"code": run.code, "env_kwargs": run.env_kwargs, "env_code": run.env_code, "tuning": tuning_cell(run)}
-        rows.append(row | {f"config/{flag}": as_cell(value) for flag, value in run.flags.items()})
+        rows.append(row := row_of(run, method))
+        for metric, curve in run.curves.items():
+            points += [(row["run"], metric, int(step), float(f"{x:.7g}")) for step, x in zip(*curve, strict=True)]
 
-    # The pair in place may be the only copy of its runs, so it stays until the new one is whole.
+    # The files in place may be the only copy of their runs, so they stay until the new ones are whole.
     pair, new = pair_of(out / "runs.csv"), pair_of(out / ".runs.csv")
     write_csv(pd.DataFrame(rows, dtype=object).fillna(""), new.runs)
     write_csv(pd.DataFrame(points, columns=CURVE_COLUMNS), new.curves)
@@ -178,7 +220,7 @@ def write_pair(method_names: dict[Run, str], out: Path, note: Note) -> None:
         places = (pair_of(out / f"earlier-{i}-runs.csv") for i in itertools.count(1))
         aside = next(place for place in places if not any(half.exists() for half in place))
         move(pair, aside)
-        note(f"{pair.runs} held runs that this report lacks, so that pair is now {aside.runs} and {aside.curves.name}")
+        note(f"{pair.runs} held runs or columns that this report lacks, so it is now {aside.runs}, with its curves")
     move(new, pair)
 
 

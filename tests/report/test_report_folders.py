@@ -22,6 +22,23 @@ def test_linked_folders_are_counted_once():
     assert table("summary").runs.item() == 3
 
 
+def test_a_run_with_both_a_model_and_a_mark_of_divergence_has_diverged():
+    (fake_run() / "diverged").touch()
+    report()
+    assert table("runs").state.item() == "diverged"
+
+
+def test_episodes_that_the_default_step_limit_truncated_are_counted_and_stored():
+    folder = fake_run("dqn_gym", "Maze-v0", scores=[1, 2])
+    evaluation = {"eval/episodic_return": 1, "eval/hit_step_limit": 1}
+    append(folder, {"global_step": 500} | evaluation, {"global_step": 1000} | evaluation)
+    append(folder, *[{"global_step": 1000, "charts/episodic_return": 1, "charts/hit_step_limit": 1}] * 3)
+    for last_evals in (1, 2):
+        report("runs", "--last-evals", last_evals, "--out", "first")
+        report("first", "--last-evals", last_evals)
+        assert table("runs").loc[0, ["hit_step_limit", "training_hit_step_limit"]].tolist() == [last_evals, 3]
+
+
 def test_last_evals():
     fake_run(scores=[9, 1, 2])
     for count, score in ((1, 2), (2, 1.5), (5, 4)):
@@ -42,7 +59,7 @@ def test_what_is_wrong_is_reported_and_the_rest_is_used():
         "unfinished",
         "format 2",
         "003: cannot be read",
-        "only 2 of 5 games",
+        "only 2 of 5 episodes",
         "is missing Pacman",
     ):
         assert words in notes

@@ -54,6 +54,15 @@ def test_a_pair_of_0_2_0_opens_whole():
         pd.testing.assert_frame_equal(before, after[before.columns], rtol=1e-14)
 
 
+def test_the_tables_of_0_3_0_open_whole():
+    old = DATA / "pair-0.3.0"
+    assert "have changed" not in report(old).err
+    for name, keys in (("runs", "run"), ("curves", ["run", "metric", "step"])):
+        before, after = (x.sort_values(keys, ignore_index=True) for x in (table(name, old), table(name)))
+        kept = before.columns.drop("normalised", errors="ignore")  # these tasks had no scale then
+        pd.testing.assert_frame_equal(before[kept], after[kept], rtol=1e-14)
+
+
 def test_a_study_is_drawn_from_its_parts():
     for part, seeds in (("one", [0, 1]), ("two", [2])):
         for seed in seeds:
@@ -111,6 +120,14 @@ def test_a_pair_that_holds_nothing_more_is_replaced():
     assert not list(Path().glob("runs/report/earlier*"))
 
 
+@pytest.mark.parametrize("name", ["runs.csv", "curves.csv"])
+def test_a_table_to_which_the_user_added_a_column_is_set_aside(stored, name):
+    edit(name, lambda text: text.replace("\n", ",remark\n"))
+    annotated = Path("data", name).read_bytes()
+    assert report("data", "--out", "data").status == 0
+    assert Path(f"data/earlier-1-{name}").read_bytes() == annotated
+
+
 def test_a_users_own_runs_csv_is_neither_read_nor_lost():
     fake_run()
     Path("runs/runs.csv").write_text("my,table\n")
@@ -159,7 +176,11 @@ def test_a_header_in_capitals_names_the_same_settings(stored):
         ("runs.csv", {",finished,": ",finished,,"}, ["line 2"]),
         ("runs.csv", {",state,": ",status,"}, ["state is not among them"]),
         ("runs.csv", {",method,": ",score,"}, ["two columns are named score"]),
-        ("runs.csv", {",,,,0.99": ",{size,,,0.99"}, ["line 2", "env_kwargs", "JSON"]),
+        (
+            "runs.csv",
+            {",env_kwargs,": ",old,", ",folder,": ",env_kwargs,", ",method,": ",folder,"},
+            ["line 2", "env_kwargs", "JSON"],
+        ),
         ("curves.csv", {",1000,": ",1000.5,"}, ["step", "whole"]),
         ("curves.csv", {"\nr": "\nx"}, ["2 points", "holds 0"]),
     ],
