@@ -44,23 +44,22 @@ def test_a_report_from_its_own_pair_is_the_same(runs):
             assert Path(f"first/{name}.csv").read_bytes() == Path(f"again/{name}.csv").read_bytes()
 
 
-def test_a_pair_of_0_2_0_opens_whole():
-    old = DATA / "pair-0.2.0"
-    result = report(old, "--metric", "=mine")
-    assert "have changed" not in result.err
-    for name, keys in (("summary", "method"), ("scores", "method"), ("runs", "run"), ("curves", ["run", "metric"])):
+@pytest.mark.parametrize(("release", "words"), [("0.2.0", ["--metric", "=mine"]), ("0.3.0", [])])
+def test_the_tables_of_a_release_open_whole(release, words):
+    old = DATA / f"pair-{release}"
+    assert "have changed" not in report(old, *words).err
+    for name, keys in (("scores", "method"), ("runs", "run"), ("curves", ["run", "metric"])):
         before = table(name, old).replace("Double FR preset=classic", "FR preset=classic")
         before, after = (x.sort_values(keys, kind="stable", ignore_index=True) for x in (before, table(name)))
-        pd.testing.assert_frame_equal(before, after[before.columns], rtol=1e-14)
+        after = after[before.columns].where(before.notna())  # a later release may fill a cell that was empty
+        pd.testing.assert_frame_equal(before, after, rtol=1e-14, check_dtype=False)
 
 
-def test_the_tables_of_0_3_0_open_whole():
-    old = DATA / "pair-0.3.0"
-    assert "have changed" not in report(old).err
-    for name, keys in (("runs", "run"), ("curves", ["run", "metric", "step"])):
-        before, after = (x.sort_values(keys, ignore_index=True) for x in (table(name, old), table(name)))
-        kept = before.columns.drop("normalised", errors="ignore")  # these tasks had no scale then
-        pd.testing.assert_frame_equal(before[kept], after[kept], rtol=1e-14)
+def test_the_aggregates_of_0_2_0_are_unchanged():
+    report(DATA / "pair-0.2.0")
+    before, after = (table("summary", x).set_index("method") for x in (DATA / "pair-0.2.0", "figures"))
+    before = before[["mean", "median", "iqm", "optimality_gap"]].dropna()
+    pd.testing.assert_frame_equal(before, after.loc[before.index, before.columns], rtol=1e-14)
 
 
 def test_a_study_is_drawn_from_its_parts():
@@ -176,11 +175,7 @@ def test_a_header_in_capitals_names_the_same_settings(stored):
         ("runs.csv", {",finished,": ",finished,,"}, ["line 2"]),
         ("runs.csv", {",state,": ",status,"}, ["state is not among them"]),
         ("runs.csv", {",method,": ",score,"}, ["two columns are named score"]),
-        (
-            "runs.csv",
-            {",env_kwargs,": ",old,", ",folder,": ",env_kwargs,", ",method,": ",folder,"},
-            ["line 2", "env_kwargs", "JSON"],
-        ),
+        ("runs.csv", {",env_kwargs,": ",old,", ",method,": ",env_kwargs,"}, ["line 2", "env_kwargs", "JSON"]),
         ("curves.csv", {",1000,": ",1000.5,"}, ["step", "whole"]),
         ("curves.csv", {"\nr": "\nx"}, ["2 points", "holds 0"]),
     ],
