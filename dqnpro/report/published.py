@@ -1,127 +1,120 @@
-"""Published scores, from a file that was typed or pasted, and their place beside ours."""
+"""--scores: published scores, and their place beside ours."""
 
-import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from dqnpro.errors import BadInput
-from dqnpro.games import atari_game, letters
+from dqnpro.games import atari_game
 from dqnpro.report.algorithms import Algorithm
 from dqnpro.report.folders import Note
 from dqnpro.report.methods import Method, by_protocol, grouped, having, runs_of, tasks_of
+from dqnpro.report.numerals import decimal_mark, value_of
+from dqnpro.report.references import MEANINGS
 from dqnpro.report.runs import Run, Tuning
-from dqnpro.report.sheets import Row, read_rows
+from dqnpro.report.score_table import Entry, read_entries
+from dqnpro.report.task_names import TaskNames
+from dqnpro.report.user_table import read_table
 
-COLUMNS = dict.fromkeys(["method", "methods", "agent", "algorithm"], "method")
-COLUMNS |= dict.fromkeys(["game", "games", "env", "envid", "environment", "task", "title"], "game")
-COLUMNS |= {"score": "score", "return": "score", "seed": "seed"}
-NO_SCORE = {"", "na", "nan"}  # as `letters` spells them, so a dash is among them
-THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+SMALL = 3  # most normalised scores are smaller than this
 
 
-class Entry(NamedTuple):
-    method: str
-    game: str  # as the file spells it
-    row: Row
-    column: str  # of its score
-
-    @property
-    def text(self) -> str:
-        """The score, without the spread that a paper may print beside it."""
-        return re.split(r"±|\+/?-", self.row.cells[self.column].replace("−", "-"))[0].strip()
+class Score(NamedTuple):
+    task: str
+    value: float
 
 
-def read_entries(path: Path) -> list[Entry]:
-    rows = read_rows(path, lambda name: COLUMNS.get(letters(name), name))
-    columns = [name for name in rows[0].cells if any(row.cells[name] for row in rows)] if rows else []
-    if {"method", "game", "score"} <= set(columns):
-        entries = [Entry(row.cells["method"], row.cells["game"], row, "score") for row in rows]
-    elif len(columns) > 1 and not {"method", "score"} & set(columns):  # a paper's table
-        games = "game" if "game" in columns else columns[0]
-        numeric = [name for name in columns if any(re.search(r"\d", row.cells[name]) for row in rows)]
-        names = [name for name in numeric if name not in (games, "seed")]
-        entries = [Entry(name, row.cells[games], row, name) for name in names for row in rows]
-    else:
-        raise BadInput(f"{path} needs scores under the columns method, game and score, or game and one for each method")
-    entries = [entry for entry in entries if letters(entry.text) not in NO_SCORE]
+def check_seeds(entries: list[Entry]) -> None:
+    """One method on one game has one score, or one for each numbered seed."""
+    seen: set[int | None] = set()
     for entry in entries:
-        if not entry.game or not entry.method.strip():
-            raise entry.row.error(f"{entry.text!r} has no game or no method; the first line must name every column")
-    return entries
+        if seen and (entry.seed in seen or None in (*seen, entry.seed)):
+            cause = f"{entry.method} has a second score on {entry.game.text} (see line {entries[0].score.line})"
+            raise entry.score.error(f"{cause}; keep one, or give each its own number in a column named seed")
+        seen.add(entry.seed)
 
 
-def score_of(entry: Entry, has_points: bool) -> float:
-    """A comma separates thousands only in a file that shows, by a decimal point, that it is no decimal comma."""
-    text = entry.text
-    if THOUSANDS.fullmatch(text):
-        if not has_points and text.count(",") == 1:
-            raise entry.row.error(f"{text} could be {text.replace(',', '')} or {text.replace(',', '.')}; write which")
-        text = text.replace(",", "")
-    what = f"the score of {entry.method}"
-    return entry.row._replace(cells={what: text}).number(what)
+def looks_normalised(value: float, run: Run) -> bool:
+    """Whether a score is tiny for its game, or is under half of what random play gets, as percentages often are."""
+    low, high = run.low_and_high
+    return (0 < abs(value) < SMALL < high - low) or (0 < value < low / 2)
 
 
-def task_called(name: str, games: dict[str, str], note: Note) -> str | None:
-    """`games` has each task's id. A name may leave out the namespace and the version, if that leaves no doubt."""
-    exact = [task for task, game in games.items() if letters(name) == letters(task) or atari_game(name) == game]
-    loose = []
-    for task, game in games.items():
-        ids = [game, re.sub(r".*[:/]", "", game)]
-        if letters(name) in map(letters, [*ids, *(re.sub(r"-v\d+$", "", x) for x in ids)]):
-            loose.append(task)
-    if len(found := exact or loose) > 1:
-        raise BadInput(f"--scores: {name} could be {' or '.join(found)}; write which")
-    if found and not exact and atari_game(name):
-        note(f"--scores: {name} is taken for {found[0]}, and not for the Atari game")
-    return found[0] if found else None
+def read_scores(path: Path, tasks: TaskNames, note: Note) -> dict[str, list[Score]]:
+    """Each method's scores on the report's tasks. A note says what was read, and what was left out."""
+    table = read_table(path, tasks)
+    entries, left_out = read_entries(table, tasks.is_game)
+    task_of = tasks.match((entry.game for entry in entries), note)
+    mark = decimal_mark((entry.score for entry in entries), table.separator)
+    scores = {}
+    for own in grouped(entries, lambda entry: entry.method.casefold().strip(".")).values():
+        method, usable = own[0].method, [entry for entry in own if entry.game.text in task_of]
+        for on_task in grouped(usable, lambda entry: task_of[entry.game.text]).values():
+            check_seeds(on_task)
+        what = f"the score of {method}"
+        scores[method] = [Score(task_of[entry.game.text], value_of(entry.score, mark, what)) for entry in usable]
+    if not any(scores.values()):
+        without = f"; these were left out: {', '.join(left_out)}" if left_out else ""
+        raise BadInput(f"{path} has no score on any game of these runs, such as {tasks.examples}{without}")
 
-
-def as_method(entries: list[Entry], like: dict[str, Run], has_points: bool) -> Method:
-    """Each score stands in a copy of a run of ours on its game, which knows how scores are normalised there."""
-    runs = {}
-    for entry in entries:
-        run, seed = like[entry.game], entry.row.cells.get("seed")
-        if (run.task, seed) in runs:
-            raise entry.row.error(f"{entry.method} has a second score on {entry.game}, and no other seed")
-        runs[run.task, seed] = replace(run, state="finished", final_score=score_of(entry, has_points), tuning=Tuning())
-    name = f"{entries[0].method} (published)"
-    return Method(list(runs.values()), Algorithm(name), run.settings, "", name, shown={}, is_published=True)
+    counts = {method: len({score.task for score in own}) for method, own in scores.items() if own}
+    read = [f"{method} on {count} game{'s' * (count > 1)}" for method, count in counts.items()]
+    note(f"{path}: read {', '.join(read)}" + (", with decimal commas" if mark == "," else ""))
+    if left_out:
+        note(f"{path}: these are not taken for a method's raw scores, and are left out: {', '.join(left_out)}")
+    names = dict.fromkeys(entry.game.text for entry in entries)
+    unknown = [name for name in names if name not in task_of and not atari_game(name)]
+    if unmatched := unknown + [method for method in scores if method not in counts]:
+        note(f"{path}: these match no game of the report, and are left out: {', '.join(unmatched)}")
+    for method, values in scores.items():
+        if sum(looks_normalised(score.value, tasks.runs[score.task]) for score in values) > len(values) / 2:
+            note(f"{path}: the scores of {method} look normalised already, but are read as raw scores; check them")
+    return scores
 
 
 def published_methods(path: Path, methods: list[Method], note: Note) -> list[Method]:
     """For each protocol of ours, the file's methods on its games."""
-    entries, games = read_entries(path), {run.task: run.game for run in runs_of(methods)}
-    tasks = {name: task_called(name, games, note) for name in sorted({entry.game for entry in entries})}
-    has_points = any(re.search(r"\.\d", entry.text) for entry in entries)
+    scores = read_scores(path, TaskNames(runs_of(methods)), note)
     published = []
     for ours in by_protocol(methods).values():
         played = {run.task: run for run in runs_of(ours)}
-        like = {name: played[task] for name, task in tasks.items() if task in played}
-        usable = [entry for entry in entries if entry.game in like]
-        rivals = grouped(usable, lambda entry: entry.method.casefold().strip("."))
-        published += [as_method(own, like, has_points) for own in rivals.values()]
-    if not published:
-        raise BadInput(f"{path} has no score on any game of these runs, such as {', '.join(sorted(games)[:3])}")
-    unknown = [name for name, task in tasks.items() if not task and not atari_game(name)]
-    absent = {entry.method for entry in entries} - {entry.method for entry in entries if tasks[entry.game]}
-    if left_out := [*unknown, *sorted(absent)]:
-        note(f"{path}: these match no game of the report, and are left out: {', '.join(left_out)}")
+        for method, own in scores.items():
+            if runs := [as_run(score.value, played[score.task]) for score in own if score.task in played]:
+                name = f"{method} (published)"
+                published.append(Method(runs, Algorithm(name), runs[0].settings, "", name, shown={}, is_published=True))
     return published
 
 
+def as_run(score: float, like: Run) -> Run:
+    """A published score stands in a copy of our run on its game, which knows how scores are normalised there."""
+    own = replace(like, hit_step_limit=0, training_hit_step_limit=0, compute=None, tuning=Tuning())
+    return replace(own, state="finished", final_score=score)
+
+
 def on_shared_games(methods: list[Method], published: list[Method], note: Note) -> list[Method]:
-    """The methods to aggregate. Beside published scores, each keeps only the games that all of them have."""
+    """The methods to aggregate. Beside published scores, each keeps only the games that all on its scale have."""
     unwanted = set()
-    for together in by_protocol(having(methods + published, Run.is_normalised)).values():
-        shared = set.intersection(*(method.tasks for method in together))
-        if not together[-1].is_published or shared == set(tasks_of(together)):
-            continue
-        if shared:
-            others = ", ".join(sorted(set(tasks_of(together)) - shared))
-            note(f"aggregates and profiles use the games that all methods share, and leave out {others}")
-            unwanted |= {run for run in runs_of(together) if run.task not in shared}
-        else:
-            note("no game is shared by all methods, so aggregates and profiles leave out the published scores")
-            unwanted |= set(runs_of(method for method in together if method.is_published))
+    for scale in MEANINGS:
+        on_scale = having(methods + published, partial(is_on_scale, scale))
+        for together in by_protocol(on_scale).values():
+            unwanted |= not_shared(together, note)
     return having(methods + published, lambda run: run not in unwanted)
+
+
+def is_on_scale(scale: str, run: Run) -> bool:
+    return run.reference is not None and run.reference.scale == scale and run.is_normalised()
+
+
+def not_shared(together: list[Method], note: Note) -> set[Run]:
+    """The runs to leave out of the aggregates of these methods."""
+    published = [method for method in together if method.is_published]
+    shared = set.intersection(*(method.tasks for method in together))
+    if not published or shared == set(tasks_of(together)):
+        return set()
+    if not shared:
+        note("no game is shared by all methods, so aggregates and profiles leave out the published scores")
+        return set(runs_of(published))
+    others = ", ".join(sorted(set(tasks_of(together)) - shared))
+    note(f"aggregates and profiles use the games that all methods share, and leave out {others}")
+    return {run for run in runs_of(together) if run.task not in shared}

@@ -1,4 +1,4 @@
-"""CSV files, as people and spreadsheets save them."""
+"""Reads and writes the cells of CSV files, which a spreadsheet may have saved again."""
 
 import csv
 import io
@@ -6,16 +6,21 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from dqnpro.errors import BadInput
+from dqnpro.text import read_text
 
 FORMULA = re.compile(r"'*\s*[=+@-]")  # a spreadsheet would run text that starts like this, but for an apostrophe
 DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,\d+([eE][-+]?\d+)?")
+
+
+class Line(NamedTuple):
+    number: int
+    cells: list[str]
 
 
 class Row(NamedTuple):
@@ -44,36 +49,44 @@ class Row(NamedTuple):
         return self.cells[column]
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    """The number and the cells of each line that is not empty."""
-    as_typed = dict(header=None, dtype=object, keep_default_na=False, skip_blank_lines=False, skipinitialspace=True)
+def split_lines(path: Path, text: str, separator: str, strict: bool = True) -> Iterator[Line]:
+    """The lines that are not empty. Under `strict`, a quote that is left open is refused."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=strict)
+    number = 1
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        blank = text.removesuffix(text.lstrip()).count("\n")  # pandas tells the separator from its first line
-        table = pd.read_csv(io.StringIO(text), sep=None, engine="python", skiprows=blank, **as_typed)
-    except UnicodeError as error:
-        raise BadInput(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from error
-    except (ValueError, csv.Error) as error:
-        advice = "its first line must name the columns, and a cell that holds a comma, such as 1,234, needs quotes"
-        raise BadInput(f"{path} is not a table ({str(error).strip()}); {advice}") from error
-    for line, row in enumerate(table.to_numpy().tolist(), blank + 1):
-        cells = [x.strip() for x in row if isinstance(x, str)]  # pandas fills up a short row
-        if any(cells):
-            yield line, [x.removeprefix("'") if FORMULA.match(x) else x for x in cells]
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield Line(number, [cell.removeprefix("'") if FORMULA.match(cell) else cell for cell in cells])
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise BadInput(f"{path}, line {number}: this is not a row of a table ({error}); check its quotes") from error
+
+
+def check_width(path: Path, line: Line, header: Line) -> None:
+    """A row may differ from the header in length only by empty cells at the end."""
+    if any(line.cells[len(header.cells) :]) or any(header.cells[len(line.cells) :]):
+        counts = f"this row has {len(line.cells)} cells, and the header (line {header.number}) has {len(header.cells)}"
+        advice = "a row needs a cell for each column, and a cell that holds a comma, such as 1,234, needs quotes"
+        raise BadInput(f"{path}, line {line.number}: {counts}; {advice}")
+
+
+def read_lines(path: Path) -> Iterator[Line]:
+    """The lines of a table that a report wrote. Its first line names the columns, and so shows the separator."""
+    text = read_text(path)
+    return split_lines(path, text, separator=max(",;\t", key=text.lstrip().partition("\n")[0].count))
 
 
 def read_rows(path: Path, column: Callable[[str], str]) -> list[Row]:
-    """The first line names the columns, as `column` spells its cells."""
+    """The rows below the header, whose names `column` respells."""
     lines = read_lines(path)
-    line, names = next(lines, (1, []))
-    header = [column(name) or " " * i for i, name in enumerate(names)]  # even those without a name must differ
-    if twice := [name for name in header if header.count(name) > 1]:
-        raise BadInput(f"{path}, line {line}: two columns are named {twice[0]}")
+    header = next(lines, Line(1, []))
+    names = [column(name) or " " * i for i, name in enumerate(header.cells)]  # even those without a name must differ
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise BadInput(f"{path}, line {header.number}: two columns are named {twice[0]}")
     rows = []
-    for line, cells in lines:
-        if any(names[len(cells) :]):
-            raise BadInput(f"{path}, line {line}: this row has {len(cells)} cells, and the header has {len(names)}")
-        rows.append(Row(path, line, dict(zip_longest(header, cells, fillvalue=""))))
+    for line in lines:
+        check_width(path, line, header)
+        rows.append(Row(path, line.number, dict(zip(names, line.cells + [""] * len(names), strict=False))))
     return rows
 
 

@@ -24,42 +24,14 @@ def ours():
     fake_seeds([5, 7], game="Pong")
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "method,game,score\nA,MsPacman,1234\nA,Pong,-20.5\nB,Pong,3\nB,Alien,9",
-        "\ufeff\r\nGame ; SCORE;Agent;note\r\nms_pacman;1,234;A;p. 3\r\n;;;\r\nALE/Pong-v5;-20.5;a;\r\npong;3;B;",
-        'game, A, B\n"Ms. Pac-Man", "1,234", \nPongNoFrameskip-v4, -20.5, 3\n',
-        "\tA\tB\t\nMS. PACMAN\t1,234.0 ± 56\t–\t\n\t\t\t\nPong\t−20.5±1\t3\nAlien\tn/a\t7\t\n",
-        "game,seed,A,B,note\nMsPacman,0,1230,N/A,checked\nMsPacman,1,1238,,\nPong,0,-20.5,3,",
-    ],
-    ids=["rows", "semicolons", "a paper's table", "pasted", "seeds"],
-)
-def test_the_ways_to_write_one_table(ours, text):
-    assert "left out:" not in with_scores(text).err
+def test_the_command_prints_what_it_read(ours):
+    result = with_scores("game,seed,A,B,std\nMs. Pac-Man,0,1230,N/A,3\nMs. Pac-Man,1,1238,,3\nPong,0,-20.5,3,3")
+    assert "read A on 2 games, B on 1 game" in result.err and "left out: std" in result.err
     assert published() == {("A", "MsPacman"): 1234, ("A", "Pong"): -20.5, ("B", "Pong"): 3}
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("game;A\nPong;20\nMsPacman;1,234", ["line 3", "1234 or 1.234"]),
-        ("game;A\n\nPong;20,5", ["line 3", "decimal commas"]),
-        ("game;A\nPong;1.234,5", ["line 2", "decimal commas"]),
-        ("method,game,score\nA,Pong,20\nA,MsPacman,1,234", ["line 3", "1,234, needs quotes"]),
-        ("game,A,B\nPong,20", ["line 2", "2 cells"]),
-        ("game,A\nPong,about 20", ["line 2", "'about 20'"]),
-        ("game,A\nPong,1\npong,2", ["line 3", "second score"]),
-        ("game,A\nPong,1\n,2", ["line 3", "no game"]),
-        ("game,A,\nPong,1,2", ["line 2", "no method"]),
-        ("game,A,A\nPong,1,2", ["two columns are named A"]),
-        ("method,game,mean\nA,Pong,1", ["method, game and score"]),
-        ("game,A\nAlien,1", ["no score on any game", "MsPacman, Pong"]),
-        ("", ["theirs.csv"]),
-    ],
-)
-def test_a_table_that_could_be_misread_is_refused(ours, text, words):
-    assert_refused(with_scores(text), *words)
+def test_nothing_is_written_if_the_table_is_refused(ours):
+    assert_refused(with_scores("game;A\nPong;20\nMsPacman;1,234"), "theirs.csv, line 3", "1234 or 1.234")
     assert not Path("figures").exists()
 
 

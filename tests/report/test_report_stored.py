@@ -200,7 +200,7 @@ def test_bad_input(stored):
     assert_refused(report("data/summary.csv"), "runs.csv")
     edit("runs.csv", lambda text: text.splitlines()[0])
     assert_refused(report("data"), "no run")
-    Path("data/curves.csv").write_bytes(b"\xff\xfe")
+    Path("data/curves.csv").write_bytes(b"\x81\xff")
     assert_refused(report("data"), "UTF-8")
     Path("data/curves.csv").unlink()
     assert_refused(report("data"), "no data/curves.csv")
