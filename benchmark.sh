@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Fans runs out over one machine or a Slurm cluster. This file is the table of named sweeps; dqnpro/sweep runs them.
+# Launches a study on one machine or a Slurm cluster, as `dqnpro sweep` does. This file holds the named sweeps.
+# For a study of your own, copy the lines of one sweep into a file, and run ./benchmark.sh FILE. See docs/sweeps.md.
 #
-# `runs AGENT SETTING...` adds methods to a sweep, and `every_run SETTING...` holds for the lines below it.
-# FLAG=a,b is an axis, which an option can override. --FLAG=value is part of what the agent is, and stays.
-# FLAG=LOW:HIGH is a range to search. `unless_given FLAG=value` yields to a flag after --.
-tuning_games=Asterix,Breakout,Qbert,Seaquest
+# `runs SCRIPT SETTING...` adds methods to a sweep, and `every_run SETTING...` applies to the lines below it.
+# FLAG=a,b gives one method for each value, and an option can override it. --FLAG=value cannot be overridden.
+# FLAG=LOW:HIGH is a range to search. `unless_given FLAG=value` applies unless that flag follows -- in the command.
 NAMED_SWEEPS="
 sweep pro-suite
   every_run preset=pro games=atari57 seeds=0,1,2,3
@@ -13,20 +13,20 @@ sweep pro-suite
   runs ddqn_pro --c=inf
   runs ddqn_pro
 sweep pro-c
-  every_run preset=pro games=$tuning_games seeds=0,1,2,3
+  every_run preset=pro games=Asterix,Breakout,Qbert,Seaquest seeds=0,1,2,3
   runs dqn_pro c=0.05,0.1,0.2,0.5,1,inf
 sweep pro-target
-  every_run preset=pro games=$tuning_games seeds=0,1,2,3
+  every_run preset=pro games=Asterix,Breakout,Qbert,Seaquest seeds=0,1,2,3
   runs dqn_pro
   runs dqn period=2000,4000,8000,12000
   runs dqn --period=4 tau=0.05,0.005,0.0005
 sweep pro-function-space
-  every_run preset=pro games=$tuning_games seeds=0,1,2,3
+  every_run preset=pro games=Asterix,Breakout,Qbert,Seaquest seeds=0,1,2,3
   runs dqn
   runs dqn_pro
   runs dqn_fr --bootstrap=target kappa=5
 sweep pro-per
-  every_run preset=pro games=$tuning_games seeds=0,1,2,3
+  every_run preset=pro games=Asterix,Breakout,Qbert,Seaquest seeds=0,1,2,3
   runs dqn_per
   runs dqn_pro
 sweep pro-rainbow
@@ -77,9 +77,11 @@ sweep small-tuned
   runs dqn_gym --c=inf --bootstrap=online kappa=0.03:3
 "
 
+[[ ${BASH_SOURCE[0]} == "$0" ]] || return 0  # `dqnpro sweep` sources this file for the table alone
+
 if ! python=$(command -v -- "${PYTHON:-python3}"); then
   echo "error: \$PYTHON: cannot find ${PYTHON:-python3}" >&2
   exit 2
 fi
 export NAMED_SWEEPS
-exec "$python" "$(dirname -- "$(realpath -- "$0")")/dqnpro/sweep" "$@"
+exec "$python" "$(dirname -- "$(realpath -- "$0")")/dqnpro/launch" "$@"

@@ -1,7 +1,6 @@
 """Ways to call benchmark.sh, and scripts for it to sweep."""
 
 import contextlib
-import functools
 import json
 import os
 import shlex
@@ -15,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from dqnpro.__main__ import main
 from dqnpro.scripts import ROOT, find_script
-from dqnpro.sweep import cli
 
 HOSTILE = "a b;$(touch pwned)'\"`touch pwned`%j*"
 ENVIRONMENT = os.environ | {"PYTHON": sys.executable}
@@ -40,13 +39,6 @@ def program(path, shell_code):
     return {"PATH": f"{path.parent}:{os.environ['PATH']}"}
 
 
-@functools.cache
-def named_sweeps():
-    with tempfile.TemporaryDirectory() as folder:
-        program(f"{folder}/python", 'echo "$NAMED_SWEEPS"')
-        return benchmark(PYTHON=f"{folder}/python").stdout
-
-
 @contextlib.contextmanager
 def captured(descriptor, redirect):
     with tempfile.TemporaryFile("a+", buffering=1) as file, redirect(file):
@@ -59,17 +51,19 @@ def captured(descriptor, redirect):
             os.close(original)
 
 
-def in_process(*words):
+def in_process(*words, command="sweep", **environment):
     """As `benchmark`, but in this process, which imports torch and each agent only once."""
     with (
         pytest.MonkeyPatch.context() as patch,
         captured(1, contextlib.redirect_stdout) as out,
         captured(2, contextlib.redirect_stderr) as err,
     ):
-        patch.setenv("NAMED_SWEEPS", named_sweeps())
+        patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        for name, text in environment.items():
+            patch.setenv(name, text)
         patch.setattr(sys, "path", list(sys.path))
         try:
-            status = cli.main(list(words))
+            status = main([command, *map(str, words)])
         except SystemExit as stop:
             status = stop.code
         return subprocess.CompletedProcess(words, status, out(), err())

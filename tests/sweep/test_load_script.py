@@ -5,14 +5,21 @@ from pathlib import Path
 import pytest
 
 from dqnpro.errors import BadInput
-from dqnpro.scripts import ROOT, find_script
+from dqnpro.scripts import ROOT, Flag, find_script
 from support.launcher import stand_in
 
 
 def test_our_agents_are_found_by_their_short_names():
     script = find_script("dqn_pro")
     assert (script.path, script.is_agent) == (ROOT / "dqn_pro_atari.py", True)
-    assert "c" in script.flags and "kappa" not in script.flags and "int" in script.flags["target-network-frequency"]
+    assert "c" in script.flags and "kappa" not in script.flags
+
+
+def test_a_flag_says_whether_it_takes_a_number_several_words_or_a_choice():
+    flags = find_script("dqn_gym").flags
+    assert (flags["gamma"], flags["n-step"], flags["exploration-steps"]) == (Flag(float), Flag(int), Flag(int))
+    assert (flags["hidden-sizes"], flags["loss"]) == (Flag(several=True), Flag(choices=("mse", "huber")))
+    assert flags["env-kwargs"] == flags["double"] == flags["device"] == Flag()
 
 
 def test_copies_of_one_name_are_separate_modules_and_find_their_neighbours():
@@ -30,7 +37,7 @@ def test_copies_of_one_name_are_separate_modules_and_find_their_neighbours():
 def test_a_script_that_might_train_when_imported_is_only_read(code):
     Path("plain.py").write_text(f"{code}class Args:\n    my_rate: float = 1\nopen('imported', 'w')\n")
     script = find_script("plain.py")
-    assert (script.is_agent, script.flags) == (False, {"my-rate": "float"}) and not Path("imported").exists()
+    assert (script.is_agent, script.flags) == (False, {"my-rate": Flag(float)}) and not Path("imported").exists()
 
 
 @pytest.mark.parametrize("code", ["def (", "import not_installed\ndef checked(): ...\ndef parse_args(): ..."])

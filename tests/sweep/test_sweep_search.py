@@ -63,7 +63,13 @@ def test_trials_cover_a_log_range_evenly_and_more_of_them_extend_the_sequence(wo
 def test_rounding_gives_whole_numbers_where_the_flag_takes_them_and_stays_in_the_range():
     words = ["--algos", stand_in(), "--trials", "32", "--search"]
     assert sorted(tried("--size", *words, "size=1.4:4.6")) == [2, 3, 4]  # and equal trials run once
-    assert sorted(tried("--c", *words, "c=0.9981:0.9999")) == [0.9981, 0.999, 0.9999]
+    assert sorted(tried("--c", *words, "c=0.2981:0.2999")) == [0.2981, 0.299, 0.2999]
+
+
+def test_a_range_just_below_one_is_log_uniform_in_the_distance_from_one():
+    values = tried("--gamma", "--algos", "dqn_gym", "--search", "gamma=0.9:0.9999")
+    sixteenths = [math.floor(16 * math.log10(0.1 / (1 - gamma)) / 3) for gamma in values]
+    assert sorted(sixteenths) == list(range(16)) and all(len(str(gamma)) <= 8 for gamma in values)
 
 
 def test_a_listed_value_is_a_method_of_its_own_and_all_methods_try_the_same_values():
@@ -171,7 +177,8 @@ def test_a_tracked_trial_is_not_named_as_a_test_run(words):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ("--search c=0.1:1 --seeds 0,101", "CartPole-v1 with seed 101 would both choose and test"),
+        ("--search c=0.1:1 --seeds 0,101", "CartPole-v1 with seed 101 would both tune and test"),
+        ("--search size=20.2:20.7", "size takes whole numbers, and the range 20.2:20.7 has none"),
         ("--search c=0:1", "0 < LOW"),
         ("--search c=1:0.1", "LOW < HIGH"),
         ("--search c=0.1:inf", "HIGH < inf"),
@@ -180,12 +187,12 @@ def test_a_tracked_trial_is_not_named_as_a_test_run(words):
         ("--search gamma=0.1:1", "--gamma"),
         ("--search kappa=0.1:1 --c 1", "--kappa"),
         ("--search device=1:2", "a number --device"),
-        ("--search seed=1:9", "cannot cross seed"),
+        ("--search seed=1:9", "cannot vary seed"),
         ("--search c=0.1:1 --trials 0", "--trials"),
         ("--search c=0.1:1 --trials 1000000", "at most 100,000 runs"),
         ("--search c=0.1:1 --tune-seeds x", "--tune-seeds"),
         ("--search c=0.1:1 --tune-games Pong", "'Pong' has no version"),
-        ("--search c=0.1:1 -- --c 2", "--c is the sweep's"),
+        ("--search c=0.1:1 -- --c 2", "--c is set by the sweep"),
         ("--search c=0.1:1 -- --eval-episodes 0", "--eval-episodes"),
         ("--trials 4", "add --search"),
     ],

@@ -43,8 +43,9 @@ def test_a_run_on_a_node_that_cannot_lock_has_failed_and_its_log_says_why(words,
     slurm = pretend_slurm()
     benchmark(*words, **slurm)
     monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "1")
-    assert in_process(*Path("submitted").read_text().split()[-4:]).returncode != 0
+    node = slurm | {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1"}
+    program("bin/scontrol", "true")
+    assert in_process(*Path("submitted").read_text().split()[-4:], **node).returncode == 1
     assert "1 failed" in benchmark(*words, "--status", **slurm).stdout and not starts()
     assert "supports flock" in files("log")[0].read_text()
 

@@ -1,13 +1,14 @@
-"""How lists, values and flags are spelled."""
+"""How lists, values, ranges and flags are spelled."""
 
 import functools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from dqnpro.errors import BadInput
 
 NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
+SET_FOR_EACH_RUN = ("env-id", "seed", "run-dir", "eval-model")
 
 
 def spelling(value: str) -> str:
@@ -21,21 +22,31 @@ def meaning(value: str) -> str:
 
 
 @functools.cache
-def meanings(name: str) -> list[str]:
-    """The parts of a method's name, however its values are spelled."""
-    return [meaning(part) for part in re.split("__|=", name)]
+def identity(name: str) -> frozenset[tuple[str, str]]:
+    """Equal for two spellings of one method's name, such as dqn_pro__c=Inf and dqn_pro__c=inf."""
+    script, *settings = name.split("__")
+    parts = (setting.partition("=") for setting in settings)
+    return frozenset([("", script), *((axis_of(flag), meaning(value)) for flag, _, value in parts)])
 
 
-def takes_several(kind: str) -> bool:
-    """Whether a flag of this type takes several words, as in --hidden-sizes 64 64."""
-    return bool(re.search(r"\b(list|tuple|sequence)\[", kind, re.IGNORECASE))
+def items(text: str) -> Iterator[str]:
+    """The text between commas. A comma within brackets, as in a JSON object, separates nothing."""
+    item, depth = "", 0
+    for token in re.findall(r'"(?:\\.|[^"\\])*"|.', text, re.DOTALL):
+        depth += (token in "{[") - (token in "}]")
+        if token == "," and depth <= 0:
+            yield item
+            item = ""
+        else:
+            item += token
+    yield item
 
 
-def split(text: str, kind: str = "") -> list[str]:
-    """A list's values, once each. Commas part them, except in a JSON object, and so do spaces between numbers."""
+def split(text: str, several: bool = False) -> list[str]:
+    """A list's values, once each. Spaces also separate numbers, unless one value is `several` words."""
     values: dict[str, str] = {}
-    for item in filter(str.strip, re.split(r",(?![^{]*\})", text)):
-        is_list = all(map(NUMBER.fullmatch, item.split())) and not takes_several(kind)
+    for item in filter(str.strip, items(text)):
+        is_list = all(map(NUMBER.fullmatch, item.split())) and not several
         for value in item.split() if is_list else [item.strip()]:
             values.setdefault(meaning(value), spelling(value))
     return list(values.values())
@@ -53,14 +64,24 @@ def escaped(value: str) -> str:
     return value.replace("%", "%25").replace("/", "%2F")
 
 
+def axis_of(flag: str) -> str:
+    """An axis is a flag whose values a study varies. It has the flag's name, except that the longest is `period`."""
+    name = flag.replace("_", "-")
+    return "period" if name == "target-network-frequency" else name
+
+
 def flag_of(axis: str) -> str:
     return "target-network-frequency" if axis == "period" else axis
 
 
-def flag_words(flag: str, value: str, kind: str) -> list[str]:
+def config_name(axis: str) -> str:
+    return flag_of(axis).replace("-", "_")
+
+
+def flag_words(flag: str, value: str, several: bool = False) -> list[str]:
     if value.lower() in ("true", "false"):
         return [f"--{flag}" if value.lower() == "true" else f"--no-{flag}"]
-    return [f"--{flag}", *(value.split() if takes_several(kind) else [value])]
+    return [f"--{flag}", *(value.split() if several else [value])]
 
 
 def flag_values(words: Sequence[str]) -> dict[str, str]:

@@ -1,0 +1,62 @@
+"""Keeps two versions of a script out of one study, unless the user says that they give the same results."""
+
+import glob
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from dqnpro.errors import BadInput
+from dqnpro.launch.output import shown
+from dqnpro.run_folder import RunFolder
+from dqnpro.study.jobs import Job, Planned
+from dqnpro.study.model import Code
+from dqnpro.versions import named, same_code
+
+
+def runs_of(script: str, out: Path) -> Iterator[RunFolder]:
+    """The runs of all of a script's methods and trials, whether or not study.json knows them."""
+    for parent in (out, out / "trials", out / "tuned"):
+        for method in parent.glob(f"{glob.escape(script)}*/"):
+            if re.fullmatch(rf"{re.escape(script)}(__(?:(?!__)[\w-])+=.*)?", method.name, re.DOTALL):
+                yield from map(RunFolder, method.glob("*__*[0-9]/"))
+
+
+def is_under_way_or_ended(folder: RunFolder) -> bool:
+    if "checkpoint.pt" in folder.files or folder.state() in ("finished", "diverged", "running"):
+        return True
+    return folder.total is not None and folder.step() >= folder.total  # its model may have been deleted
+
+
+def versions_to_pool(code: Code, stored: Code | None, out: Path, queued: dict[Path, Job], pool_code: bool) -> set[str]:
+    """If runs here are queued, checkpointed or ended with other code, all the versions. That needs --pool-code."""
+    if stored and named(stored.version) == code.version:
+        return set()
+    runs = {path: {job.code.version} - {""} for path, job in queued.items() if job.code.name == code.name}
+    for folder in filter(is_under_way_or_ended, runs_of(code.name, out)):
+        runs.setdefault(folder.path, set()).update(folder.versions() or ([stored.version] if stored else []))
+    same = {code.version}.union(*(group for group in same_code(out) if code.version in group))
+    if not (others := [other for versions in runs.values() if (other := set(map(named, versions)) - same)]):
+        return set()
+    if pool_code:
+        return same.union(*others)
+    raise BadInput(
+        f"{shown(Path(code.path))} has been edited, and its earlier code has {len(others)} runs in {shown(out)}. "
+        "To compare the two versions, give the new one another file name. To start afresh, use another --out. "
+        "If the edit changes no result, add --pool-code."
+        + (f" To go on with the earlier code, use `dqnpro resume {shown(out)}`." if stored else "")
+    )
+
+
+def is_false_start(folder: RunFolder, code: Code) -> bool:
+    """Whether earlier code began this run, and crashed or was killed before it wrote a checkpoint."""
+    if "script.py" not in folder.files or is_under_way_or_ended(folder):
+        return False
+    return folder.versions() != [named(code.version)]
+
+
+def clear_false_starts(runs: list[Planned]) -> None:
+    """They start from step 0 anyway, and their old config would refuse a default that the edit has changed."""
+    for job, folder, state in runs:
+        if state in ("failed", "stopped") and is_false_start(RunFolder(job.folder), job.code):
+            for name in ("metrics.jsonl", "script.py", "config.json"):
+                (folder.path / name).unlink(missing_ok=True)

@@ -1,0 +1,99 @@
+"""Tune, then test: the scores of a search's trials, the choice among them, and search.json, which the report reads.
+
+Trials run in OUT/trials, and the test runs of each method's best trial in OUT/tuned.
+"""
+
+import json
+import math
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from dqnpro.errors import BadInput
+from dqnpro.run_folder import SCORE
+from dqnpro.study.jobs import Planned
+from dqnpro.study.model import Method, Values
+from dqnpro.study.values import axis_of, identity
+
+FORMAT = 1
+ADVICE = "A search can only gain trials and methods, so repeat its options or use another --out"
+
+
+@dataclass
+class Trial:
+    values: Values
+    runs: list[Planned]
+    state: str = "unfinished"
+    scores: dict[str, float] = field(default_factory=dict)  # by game
+    score: float | None = None
+
+
+def read_scores(trial: Trial) -> None:
+    """A trial's score on a game is the mean final score of its seeds."""
+    states = {run.state for run in trial.runs}
+    if "diverged" in states:
+        trial.state = "diverged"
+    elif states == {"finished"}:
+        scores = defaultdict(list)
+        for run in trial.runs:
+            if (score := run.folder.final_score()) is None:
+                raise BadInput(f"the trial in {run.job.folder} has no {SCORE} at its last step; delete it to rerun it")
+            scores[run.job.game].append(score)
+        means = {game: fmean(seeds) for game, seeds in scores.items()}
+        trial.state, trial.scores = ("finished", means) if all(map(math.isfinite, means.values())) else ("diverged", {})
+
+
+def score_trials(trials: list[Trial]) -> None:
+    """Over several games, each game's scores are scaled from the worst to the best of these trials, and averaged."""
+    by_game = defaultdict(list)
+    for trial in trials:
+        read_scores(trial)
+        for game, score in trial.scores.items():
+            by_game[game].append(score)
+    scales = {game: (min(scores), max(scores) - min(scores) or 1) for game, scores in by_game.items()}
+    for trial in trials:
+        if len(trial.scores) == 1:
+            (trial.score,) = trial.scores.values()
+        elif trial.scores:
+            trial.score = fmean((score - scales[game][0]) / scales[game][1] for game, score in trial.scores.items())
+
+
+def best(trials: list[Trial]) -> int:
+    """A diverged trial comes last, and a tie goes to the earlier trial."""
+    scores = [-math.inf if trial.score is None else trial.score for trial in trials]
+    return scores.index(max(scores))
+
+
+def read_search(out: Path) -> dict[str, Any]:
+    """The folder's search.json, or nothing if it has none."""
+    if not (path := out / "search.json").exists():
+        return {}
+    with suppress(ValueError, KeyError, TypeError):
+        if (record := json.loads(path.read_bytes()))["format"] == FORMAT:
+            return record
+    raise BadInput(f"{path} is not the record of a search in format {FORMAT}; restore it, or use another --out")
+
+
+def stored_trials(record: dict[str, Any], method: Method) -> list[Values]:
+    for stored in record.get("methods", []):
+        if identity(stored["name"]) == identity(method.name):
+            return [{axis_of(flag): value for flag, value in trial["values"].items()} for trial in stored["trials"]]
+    return []
+
+
+def check_extends(record: dict[str, Any], out: Path) -> None:
+    """Dropping trials would choose among fewer than were seen, and other tuning seeds might be test seeds."""
+    stored = read_search(out)
+    if not any(method["trials"] for method in stored.get("methods", [])):
+        return
+    for name in ("tune_games", "tune_seeds"):
+        if set(stored[name]) != set(record[name]):
+            option = f"--{name.replace('_', '-')} {','.join(map(str, stored[name]))}"
+            raise BadInput(f"{out} holds a search with {option}. {ADVICE}")
+    kept = {trial["folder"] for method in record["methods"] for trial in method["trials"]}
+    for method in stored["methods"]:
+        if any(trial["folder"] not in kept for trial in method["trials"]):
+            raise BadInput(f"{out} holds {len(method['trials'])} trials of {method['name']}. {ADVICE}")

@@ -1,0 +1,124 @@
+"""Reads the lines of a sweep, from the table in benchmark.sh or from a study file."""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from dqnpro.errors import BadInput
+from dqnpro.study.values import SET_FOR_EACH_RUN, axis_of
+from dqnpro.text import read_text
+
+BENCHMARK = Path(__file__).with_name("benchmark.sh")  # a link in a checkout, and the file itself in a wheel
+KEYWORDS = ("sweep", "runs", "every_run", "unless_given")
+
+
+class Setting(NamedTuple):
+    text: str  # a value or a list of them, as it was typed
+    line: str = ""  # where it was written, for messages; empty for an option
+    fixed: bool = False  # it was written as --FLAG=value, so no option overrides it
+    shared: bool = True  # it is for every script that has the flag, and not for one alone
+
+
+class Row(NamedTuple):
+    """A `runs` line, with the settings of the lines above it."""
+
+    script: str
+    settings: dict[str, Setting]  # by axis
+    unless_given: dict[str, Setting]
+    line: str = ""
+
+
+@dataclass
+class Table:
+    name: str = ""
+    folder: Path = Path()  # the paths of its scripts are relative to this
+    rows: list[Row] = field(default_factory=list)
+    every_run: dict[str, Setting] = field(default_factory=dict)
+    unless_given: dict[str, Setting] = field(default_factory=dict)
+
+    def row(self, script: str, own: dict[str, Setting], line: str = "") -> Row:
+        fixed = {axis: setting for axis, setting in (self.every_run | own).items() if setting.fixed}
+        return Row(script, self.every_run | own | fixed, dict(self.unless_given), line)
+
+    def add(self, keyword: str, words: list[str], line: str) -> None:
+        if keyword == "runs":
+            self.rows.append(self.row(words[0], read_settings(words[1:], line, shared=False), line))
+        elif keyword == "every_run":
+            self.every_run |= read_settings(words, line)
+        else:
+            self.unless_given |= read_settings(words, line)
+
+
+@contextmanager
+def blaming(line: str) -> Iterator[None]:
+    """Adds the place of a mistake to its message."""
+    try:
+        yield
+    except ValueError as error:
+        raise BadInput(f"{line}: {error}" if line else str(error)) from error
+
+
+def read_settings(words: list[str], line: str, shared: bool = True) -> dict[str, Setting]:
+    settings = {}
+    for word in words:
+        flag, equals, text = word.removeprefix("--").partition("=")
+        if word.startswith("--") and not equals:  # a switch, such as --double or --no-cuda
+            flag, text = flag.removeprefix("no-"), "false" if flag.startswith("no-") else "true"
+        axis = axis_of(flag)
+        if not re.fullmatch(r"[^\W\d][\w-]*", flag) or not text.strip(", "):
+            raise BadInput(f"'{word}' is not FLAG=value; put no space around = or after a comma, or quote the value")
+        if axis in (*SET_FOR_EACH_RUN, "algos"):
+            raise BadInput(f"{flag} cannot be set here; use seeds= and games=, and a `runs` line for each script")
+        if re.fullmatch(r"\{[^\"']*:.*", text):
+            raise BadInput(f"""{flag} has lost the double quotes of its JSON; write it as {flag}='{{"size": 4}}'""")
+        if axis in settings:
+            raise BadInput(f"{flag} is set twice; to run several values, write {flag}=a,b")
+        settings[axis] = Setting(text, line, word.startswith("--"), shared)
+    return settings
+
+
+def read_line(text: str) -> tuple[str, list[str]]:
+    keyword, *words = shlex.split(text.replace("\N{NO-BREAK SPACE}", " "), comments=True) or [""]
+    if keyword and (keyword not in KEYWORDS or not words or (keyword == "sweep" and len(words) > 1)):
+        forms = "`sweep NAME`, `runs SCRIPT [SETTING...]`, `every_run SETTING...` or `unless_given SETTING...`"
+        raise BadInput(f"cannot read '{text.strip()}'; a line is {forms}")
+    return keyword, words
+
+
+def named_sweeps() -> dict[str, Table]:
+    """benchmark.sh exports its table when it is run. For `dqnpro sweep`, bash is asked for it."""
+    ask = ["bash", "-c", 'source "$1" && printf %s "$NAMED_SWEEPS"', "bash", str(BENCHMARK)]
+    text = os.environ.get("NAMED_SWEEPS") or os.fsdecode(subprocess.check_output(ask))
+    tables, table = {}, Table()
+    for content in text.splitlines():
+        with blaming(line := f"benchmark.sh, at '{content.strip()}'"):
+            keyword, words = read_line(content)
+            if keyword == "sweep":
+                table = tables[words[0]] = Table(words[0])
+            elif keyword:
+                table.add(keyword, words, line)
+    return tables
+
+
+def read_study_file(path: Path) -> Table:
+    """The lines of one sweep. It is named after the file, unless it begins with a `sweep` line."""
+    table, lines = Table(path.stem, path.parent), []
+    for number, content in enumerate(read_text(path).splitlines(), start=1):
+        with blaming(line := f"{path}, line {number}"):
+            keyword, words = read_line(content)
+            if keyword == "sweep" and lines:
+                raise BadInput("a study file holds one sweep, so `sweep NAME` can only be its first line")
+            if keyword == "sweep":
+                table.name = words[0]
+            elif keyword:
+                table.add(keyword, words, line)
+        lines += [(keyword, line)] if keyword else []
+    if table.rows and lines[-1][0] != "runs":
+        raise BadInput(f"{lines[-1][1]}: `{lines[-1][0]}` applies to the `runs` lines below it, and there are none")
+    return table

@@ -1,1 +1,0 @@
-"""The launcher behind benchmark.sh. cli.py shows how its parts fit together."""
