@@ -1,1 +1,1 @@
-"""`dqnpro check`: whether a changed agent still repeats, resumes, plays and replays exactly."""
+"""`dqnpro check`: whether a changed agent still repeats and resumes exactly, and whether its learning rule is sound."""

@@ -1,6 +1,7 @@
 """Runs an agent's CUDA branch on a CPU. It shows that the branch is right, and nothing about kernels or speed."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NoReturn
@@ -8,7 +9,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 from torch.utils._pytree import tree_leaves
 
 READS = (torch.ops.aten._local_scalar_dense, torch.ops.aten.nonzero, torch.ops.aten.equal)
@@ -19,7 +20,7 @@ def tensors(values: Any) -> list[Tensor]:
 
 
 def refuse(*_: Any, **__: Any) -> NoReturn:
-    raise RuntimeError("a value was read back to the host during capture")
+    raise RuntimeError("a value was read back to the host while a CUDA graph was being captured")
 
 
 class Graph(TorchDispatchMode):
@@ -44,10 +45,11 @@ class Graph(TorchDispatchMode):
 
     @contextlib.contextmanager
     def capture(self, stream: object) -> Iterator[None]:
-        no_reads = mock.patch.multiple(Tensor, cpu=refuse, numpy=refuse, tolist=refuse)  # on a CPU, no operations
+        # On a CPU these three dispatch no operation, so __torch_dispatch__ would not see them.
+        no_reads = mock.patch.multiple(Tensor, cpu=refuse, numpy=refuse, tolist=refuse)
         with no_reads, torch.random.fork_rng(devices=[]), self:
             yield
-        for tensor, before in reversed(self.overwritten):  # capture does no work
+        for tensor, before in reversed(self.overwritten):  # a real capture only records, so undo the work
             tensor.data.copy_(before)
 
     @torch.no_grad()
@@ -56,6 +58,10 @@ class Graph(TorchDispatchMode):
             for kept, new in zip(results, tensors(operation(*args, **kwargs)), strict=True):
                 if kept.data_ptr() != new.data_ptr():
                     kept.copy_(new)
+
+
+def is_capturing() -> bool:
+    return isinstance(_get_current_dispatch_mode(), Graph)
 
 
 def pinned(tensor: Tensor) -> Tensor:
@@ -80,3 +86,6 @@ def pretend_cuda(script: ModuleType, patch: Callable[[Any, str, Any], None] = se
     patch(torch.cuda, "synchronize", lambda: None)
     patch(torch.cuda, "CUDAGraph", Graph)
     patch(torch.cuda, "graph", Graph.capture)
+    for name, module in list(sys.modules.items()):  # an optimiser that is not fused refuses capturable=True on a CPU
+        if name.startswith("torch.optim.") and hasattr(module, "_get_capturable_supported_devices"):
+            patch(module, "_get_capturable_supported_devices", lambda supports_xla=True: ["cpu"])

@@ -6,13 +6,14 @@ import json
 import signal
 import traceback
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from dqnpro.check.cuda_standin import pretend_cuda
+from dqnpro.check.cuda_standin import is_capturing, pretend_cuda
 from dqnpro.check.record import SCORE, Record
 
 
@@ -31,23 +32,56 @@ def train(script: Any, flags: list[str], settings: dict[str, Any], stop_after: i
         (agent, *_) = (x for x in variables.values() if isinstance(x, script.Agent))
         record.outcomes.append(outcome(agent.q_network, [*transition, *named.values()]))
         record.numbers.append(numbers(script, variables, agent, replay))
-        record.last_game.clear()
+        record.last_episode.clear()
         if len(record.outcomes) == stop_after:
             signal.raise_signal(signal.SIGTERM)
         return add(replay, *transition, **named)
 
     script.Replay.add = add_and_note
-    note_actions(script, record.last_game)
-    if settings["cuda_graphs"]:
-        pretend_cuda(script)
+    note_actions(script, record.last_episode)
     with contextlib.suppress(*([script.Stopped] if stop_after else [])):
         read_results(script.train(make_args(script, flags, settings)), record)
     return record
 
 
+def train_on_simulated_gpu(script: Any, flags: list[str], settings: dict[str, Any], stop_after: int | None) -> Record:
+    """One launch of a run under the stand-in for CUDA, with or without graphs."""
+    update, captured = script.Agent.update, []
+
+    def update_and_note(*arguments: Any, **named: Any) -> Any:
+        captured.append(is_capturing())
+        return update(*arguments, **named)
+
+    script.Agent.update = update_and_note
+    pretend_cuda(script)
+    if not settings["cuda_graphs"]:
+        on_new_optimizer(make_capturable)
+    record = train(script, flags, settings, stop_after)
+    record.captured_update = any(captured)
+    return record
+
+
+def make_capturable(optimizer: torch.optim.Optimizer) -> None:
+    """A capturable optimiser rounds differently. The eager run gets one too, so that only the graphs differ."""
+    for options in (optimizer.defaults, *optimizer.param_groups):
+        if "capturable" in options:
+            options["capturable"] = True
+
+
+def on_new_optimizer(action: Callable[[torch.optim.Optimizer], None]) -> None:
+    """From now on, call this with every optimiser that is made."""
+    initialise = torch.optim.Optimizer.__init__
+
+    def initialise_and_act(optimizer: torch.optim.Optimizer, *arguments: Any, **named: Any) -> None:
+        initialise(optimizer, *arguments, **named)
+        action(optimizer)
+
+    torch.optim.Optimizer.__init__ = initialise_and_act  # type: ignore[method-assign, assignment]
+
+
 def play(script: Any, model: Path) -> Record:
     record = Record()
-    note_actions(script, record.last_game)
+    note_actions(script, record.last_episode)
     record.scores = script.play(script.Args(eval_model=model, device="cpu"))
     return record
 
@@ -69,13 +103,13 @@ def variables_of_train(script: Any) -> dict[str, Any]:
 
 
 def outcome(network: torch.nn.Module, transition: list[Any]) -> dict[str, int]:
-    """Checksums of the weights that a step began with, and of what it gave the replay."""
+    """Checksums of the weights that a step began with, and of what it added to the replay buffer."""
     stored = b"".join(np.asarray(x).tobytes() for x in transition if np.asarray(x).dtype != object)
     return {"the weights": checksum(network.state_dict()), "the action, reward or observation": zlib.crc32(stored)}
 
 
 def checksum(weights: dict[str, Any]) -> int:
-    """The sum of the floats' bits, in which no change is too small to show."""
+    """The sum of the floats read as integers, so that a change in the last bit shows too."""
     bits = [x.float().view(torch.int32) for x in weights.values() if isinstance(x, torch.Tensor)]
     return sum(int(x.sum(dtype=torch.int32)) for x in bits)
 

@@ -22,7 +22,7 @@ def test_each_run_of_the_real_command_imports_the_script_anew_and_leaves_no_file
     changed_copy(dqn_gym, changes | {"        loss.backward()": "        (NOISE * loss).backward()"}, "older/mine")
     words, environment = [sys.executable, "-m", "dqnpro", "check", "older/mine.py"], {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(words, env=os.environ | environment, capture_output=True, text=True)
-    assert (done.returncode, done.stderr, verdicts(SimpleNamespace(out=done.stdout))[0]) == (1, "", "FAILED")
+    assert (done.returncode, done.stderr, verdicts(SimpleNamespace(out=done.stdout))["seed"]) == (1, "", "FAILED")
     assert "a difference in the weights" in done.stdout and os.listdir() == ["older"]
     assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]["dqnpro"].endswith("__:main")
 
@@ -32,7 +32,7 @@ def test_the_flags_of_a_real_run_apply_but_it_stays_tiny_and_local():
     result = check(dqn_gym, *flags.split())
     assert_sound(result)
     assert "on Acrobot-v1" in result.out and os.listdir() == ["narrow"]
-    assert "has its own --total-timesteps, --track, --run-dir, --exploration-fraction\n" in result.out
+    assert "uses its own values for --total-timesteps, --track, --run-dir, --exploration-fraction\n" in result.out
 
 
 def unpacked_script(release, run):

@@ -13,6 +13,7 @@ import pytest
 
 from dqnpro import children
 from dqnpro.__main__ import main
+from dqnpro.check.claims import CLAIMS
 from dqnpro.scripts import load_script
 
 
@@ -37,22 +38,33 @@ def narrowed(size):
     return {"32": "4", "64": "4", "512": "16", "3136": "196", "7744": "484"}.get(size[0], size[0])
 
 
-def check(script, *flags):
-    """Check a copy of the script that has all its layers, but narrower."""
+def check(script, *flags, only=CLAIMS):
+    """Check a copy of the script that has all its layers, but narrower. Claims that are not in `only` are waived."""
     code = Path(script.__file__).read_text()
-    code = re.sub(r"(?m)^ +nn\.[A-Z].*,$", lambda layer: re.sub(r"\d+", narrowed, layer[0]), code)
+    code = re.sub(r"(?m)^ +(nn\.[A-Z]|Noisy|Duelling).*,$", lambda layer: re.sub(r"\d+", narrowed, layer[0]), code)
     path = Path("narrow", Path(script.__file__).name).absolute()
-    path.parent.mkdir()
+    path.parent.mkdir(exist_ok=True)
     path.write_text(code)
     module = load_script(path).module
     parse = functools.cache(lambda words, parse=module.parse_args: parse(list(words)))
     module.parse_args = lambda words: parse(tuple(words))
-    return dqnpro("check", path, "--", *flags)
+    return dqnpro("check", path, *(f"--waive={name}" for name in CLAIMS if name not in only), "--", *flags)
 
 
 def verdicts(result):
-    return re.findall(r"^(ok|FAILED|not run) ", result.out, re.MULTILINE)
+    """By claim, without those that were waived."""
+    return {name: verdict for verdict, name in re.findall(r"^(ok|FAILED|not run) +(\S+)", result.out, re.MULTILINE)}
+
+
+def assert_says(result, *phrases):
+    assert [phrase for phrase in phrases if phrase not in " ".join(result.out.split())] == [], result.out
+
+
+def assert_only_failure(result, claim, *phrases):
+    others = {name: verdict for name, verdict in verdicts(result).items() if verdict != "ok"}
+    assert (result.status, others) == (1, {claim: "FAILED"}), result.out + result.err
+    assert_says(result, *phrases)
 
 
 def assert_sound(result):
-    assert (result.status, verdicts(result)) == (0, 6 * ["ok"]), result.out + result.err
+    assert (result.status, set(verdicts(result).values())) == (0, {"ok"}), result.out + result.err
