@@ -1,17 +1,17 @@
-"""The five measures, as plain functions on arrays. One that is not defined is NaN."""
+"""The five measures, as plain functions on arrays. A measure that is not defined is NaN."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-NEGLIGIBLE = 0.01  # a return is known if whatever follows a cut-off would count for at most this much
+NEGLIGIBLE = 0.01  # a return counts as known if the rewards after a truncation would be discounted to this or less
 
 
 def known_returns(
     rewards: Sequence[float], terminated: Sequence[bool], truncated: Sequence[bool], gamma: float
 ) -> np.ndarray:
-    """The discounted return from each step to its episode's end, or NaN where a cut-off is too near."""
+    """The discounted return from each step to its episode's end, or NaN where a truncation is too near."""
     returns = np.full(len(rewards), math.nan)
     total, unseen = 0.0, 1.0  # `unseen` is the discount on the rewards that never came
     for t in reversed(range(len(rewards))):
@@ -33,17 +33,15 @@ def weight_change(weights: np.ndarray, earlier: np.ndarray) -> float:
     return float(np.linalg.norm(weights - earlier))
 
 
+def churn(actions: np.ndarray, earlier: np.ndarray) -> float:
+    return float(np.mean(actions != earlier))
+
+
 # Below, q and earlier are [probe state, action].
 
 
 def output_change(q: np.ndarray, earlier: np.ndarray) -> float:
     return float(np.sqrt(np.mean((q - earlier) ** 2)))
-
-
-def churn(q: np.ndarray, earlier: np.ndarray) -> float:
-    if np.isnan([q, earlier]).any():  # a diverged network has no greedy action
-        return math.nan
-    return float(np.mean(q.argmax(1) != earlier.argmax(1)))
 
 
 def action_gap(q: np.ndarray) -> float:

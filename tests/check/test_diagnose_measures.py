@@ -13,15 +13,21 @@ EARLIER = np.array([[1.0, 1, 2], [3, 0, 2], [5, 2, 1], [0, 1, -1]])
 
 def test_returns_stop_at_an_episodes_end():
     returns = measures.known_returns([1, 2, 4, 8, 2], [0, 0, 1, 0, 1], [0, 0, 0, 0, 1], gamma=0.5)
-    assert returns.tolist() == [1 + 2 / 2 + 4 / 4, 2 + 4 / 2, 4, 8 + 2 / 2, 2]  # the last ends as it is cut off
+    assert returns.tolist() == [
+        1 + 2 / 2 + 4 / 4,
+        2 + 4 / 2,
+        4,
+        8 + 2 / 2,
+        2,
+    ]  # the last both terminates and is truncated
 
 
-def test_steps_near_a_cut_off_are_left_out():
+def test_steps_near_a_truncation_are_left_out():
     returns = measures.known_returns([1] * 8 + [5], [0] * 8 + [1], [0] * 7 + [1, 0], gamma=0.5)
     np.testing.assert_equal(returns, [2 - 1 / 128, 2 - 1 / 64, *6 * [nan], 5])  # 1/2⁷ is the first power under 1%
 
 
-def test_without_discounting_no_cut_off_is_far_enough():
+def test_without_discounting_no_truncation_is_far_enough():
     assert np.isnan(measures.known_returns([1] * 999, [0] * 999, [0] * 998 + [1], gamma=1)).all()
 
 
@@ -39,8 +45,7 @@ def test_output_change():
 
 
 def test_churn():
-    assert measures.churn(Q, EARLIER) == 2 / 4  # the first state and the last
-    assert isnan(measures.churn(Q * nan, EARLIER))
+    assert measures.churn(np.array([1, 0, 0, 2]), np.array([2, 0, 0, 1])) == 2 / 4
 
 
 def test_action_gap():
