@@ -54,7 +54,7 @@ def check(script: Script, flags: list[str], waived: set[str]) -> int:
             verdict, details = ("waived", []) if name in waived else test(name, claim, runs)
             verdicts.append(verdict)
             print(f"{verdict:9}{name:13}{claim.text}", flush=True)
-            if name == "seed" and verdict != "ok":
+            if name == "seed" and verdict != "ok" and not runs.cannot_train:
                 details.append("The next five claims compare runs, so they cannot be tested without this one.")
             for detail in details:
                 show(detail, INDENT)

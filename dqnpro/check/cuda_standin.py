@@ -37,6 +37,7 @@ class Graph(TorchDispatchMode):
         kwargs, parameters = kwargs or {}, operation._schema.arguments
         given = dict(zip((x.name for x in parameters), args, strict=False)) | kwargs
         written = [given.get(x.name) for x in parameters if x.alias_info and x.alias_info.is_write]
+        written += [given.get("running_mean"), given.get("running_var")]  # BatchNorm's schema does not declare these
         self.overwritten += [(x, x.clone()) for x in tensors(written)]
         result = operation(*args, **kwargs)
         if operation.namespace == "aten":

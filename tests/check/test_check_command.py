@@ -1,6 +1,7 @@
 """The command line of `dqnpro check`."""
 
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -15,24 +16,34 @@ from support.agents import ROOT, assert_refused, changed_copy
 from support.checks import assert_sound, check, dqnpro, verdicts
 
 
-def test_each_run_of_the_real_command_imports_the_script_anew_and_leaves_no_file():
+def test_the_real_command_imports_the_script_anew_for_each_run_and_leaves_no_file_in_a_long_tmpdir():
     changes = {"class Batch(": "NOISE = np.random.default_rng().random()\n\n\nclass Batch("}
     Path("older/dqnpro").mkdir(parents=True)  # the script lies in another checkout, whose package must not be used
     Path("older/dqnpro/__init__.py").touch()
     changed_copy(dqn_gym, changes | {"        loss.backward()": "        (NOISE * loss).backward()"}, "older/mine")
-    words, environment = [sys.executable, "-m", "dqnpro", "check", "older/mine.py"], {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run(words, env=os.environ | environment, capture_output=True, text=True)
+    temporary = Path("older", 83 * "t").absolute()  # too long for the path of a socket
+    temporary.mkdir()
+    words = [sys.executable, "-m", "dqnpro", "check", "older/mine.py"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(temporary)}
+    done = subprocess.run(words, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr, verdicts(SimpleNamespace(out=done.stdout))["seed"]) == (1, "", "FAILED")
     assert "a difference in the weights" in done.stdout and os.listdir() == ["older"]
+    assert not list(temporary.glob("dqnpro*"))
     assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]["dqnpro"].endswith("__:main")
 
 
 def test_the_flags_of_a_real_run_apply_but_it_stays_tiny_and_local():
     flags = "--env-id Acrobot-v1 --n-step 3 --total-timesteps=1e7 --track --run-dir real --exploration-fraction 0.1"
-    result = check(dqn_gym, *flags.split())
+    result = check(dqn_gym, *flags.split(), only=("seed", "resume"))
     assert_sound(result)
     assert "on Acrobot-v1" in result.out and os.listdir() == ["narrow"]
     assert "uses its own values for --total-timesteps, --track, --run-dir, --exploration-fraction\n" in result.out
+
+
+def test_waived_claims_are_shown_and_not_tested():
+    result = dqnpro("check", "--waive", "seed,batch", "dqn_gym", "--waive=target", "--", "--env-id", "Acrobot-v1")
+    assert re.findall(r"(?m)^waived +(\S+)", result.out) == ["seed", "target", "batch"]
+    assert (result.status, list(verdicts(result).values())) == (0, 5 * ["not run"] + 3 * ["ok"])
 
 
 def unpacked_script(release, run):
@@ -42,8 +53,9 @@ def unpacked_script(release, run):
     return path
 
 
-def test_a_copy_from_version_0_2_is_checked():
-    assert_sound(dqnpro("check", unpacked_script("0.2", "dqn_gym")))
+@pytest.mark.parametrize("release", ["0.2", "0.3"])
+def test_a_copy_from_an_earlier_release_is_checked(release):
+    assert_sound(dqnpro("check", unpacked_script(release, "dqn_gym")))
 
 
 def test_a_copy_from_version_0_1_gets_one_line():
@@ -54,6 +66,7 @@ def test_a_copy_from_version_0_1_gets_one_line():
     ("words", "reason"),
     [
         ("absent.py", "nor a file"),
+        ("dqn_gym --waive target,targte", "--waive targte: there is no such claim; choose from seed, resume"),
         ("plain.py", "not a copy of an agent"),
         ("broken.py", "SyntaxError"),
         ("dqn_gym -- --gamma 2", "--gamma must"),

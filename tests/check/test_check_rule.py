@@ -80,7 +80,7 @@ def test_one_forward_pass_for_both_observations_with_batch_norm(detach, verdict)
     [
         (duelling("mean()"), "q_network Usual"),
         (duelling("mean(0)"), "q_network Usual"),
-        (with_layer("nn.BatchNorm1d(84, track_running_stats=False)"), "q_network.extra"),
+        (with_layer("nn.Softmax(0)"), "q_network.extra"),
     ],
 )
 def test_a_mean_over_the_batch(changes, layer):
@@ -114,25 +114,23 @@ def test_a_layer_that_no_optimiser_has(changes, parameter):
     assert_only_failure(check_rule(changes), "optimizer", f"{parameter}.weight gets a gradient, and is in no optimiser")
 
 
+HEAD = "self.head = nn.Linear(4, 2); self.head_sgd = torch.optim.SGD(self.head.parameters())"
 INVERSE_MODEL = "self.head(torch.cat([self.q_network(batch.obs), self.q_network(batch.next_obs)], 1))"
 WARM_UP = "self.warm_up = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda update: update / 10_000)"
-VARIANTS = {
-    "duelling": duelling("mean(1, keepdim=True)"),
-    "LayerNorm": with_layer("nn.LayerNorm(84)"),
-    "BatchNorm": with_layer("nn.BatchNorm1d(84)"),
-    "dropout": with_layer("nn.Dropout(0.1)"),
-    "spectral norm": with_layer("nn.utils.parametrizations.spectral_norm(nn.Linear(84, 84))"),
-    "spectral norm by hooks": with_layer("nn.utils.spectral_norm(nn.Linear(84, 84))"),
-    "AdamW": {ADAM: "torch.optim.AdamW("},
-    "AdamW, not fused": {ADAM: "torch.optim.AdamW(", FUSED: ""},
-    "RMSprop": {ADAM: "torch.optim.RMSprop(", FUSED: "centered=True, "},
-    "clipping": before(STEP, "nn.utils.clip_grad_norm_(self.weights, 0.1)"),
-    "auxiliary head": after(
-        DEVICE, "self.head = nn.Linear(4, 2); self.head_sgd = torch.optim.SGD(self.head.parameters())"
-    )
+SPECTRAL = "nn.utils.parametrizations.spectral_norm(nn.Linear(84, 84)), nn.utils.spectral_norm(nn.Linear(84, 84))"
+VARIANTS = {  # several in each copy, to save time
+    "duelling, AdamW and an auxiliary head": duelling("mean(1, keepdim=True)")
+    | {ADAM: "torch.optim.AdamW("}
+    | after(DEVICE, HEAD)
     | before(MEAN, f"losses = losses + F.cross_entropy({INVERSE_MODEL}, batch.actions[:, 0])")
     | after(STEP, "self.head_sgd.step(); self.head_sgd.zero_grad()"),
-    "warm-up from zero": {"\n    def loss(": f"        {WARM_UP}\n\n    def loss("}
+    "BatchNorm, dropout and RMSprop": with_layer("nn.Sequential(nn.BatchNorm1d(84), nn.Dropout(0.1))")
+    | {ADAM: "torch.optim.RMSprop(", FUSED: "centered=True, "},
+    "spectral norm, clipping and AdamW that is not fused": with_layer(f"nn.Sequential({SPECTRAL})")
+    | before(STEP, "nn.utils.clip_grad_norm_(self.weights, 0.1)")
+    | {ADAM: "torch.optim.AdamW(", FUSED: ""},
+    "LayerNorm and a warm-up from zero": with_layer("nn.LayerNorm(84)")
+    | {"\n    def loss(": f"        {WARM_UP}\n\n    def loss("}
     | after(STEP, "self.warm_up.step()"),
 }
 

@@ -2,9 +2,13 @@
 
 import json
 import math
+import multiprocessing
+import os
 import shutil
+import signal
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -19,6 +23,9 @@ from support.agents import ROOT, assert_refused, changed_copy, contents, logged,
 from support.checks import dqnpro
 from support.envs import registered
 
+FORWARD, GREEDY = "return self.output(x)", "return self.q_network(obs[None]).argmax()"
+DEVICE = "self.device = self.weights[0].device"
+NOISY = {FORWARD: "return self.output(x) + 9 * torch.randn(len(x), 2)"}
 GAMMA = 0.5
 TRUE_Q = np.array([[0.75, 1.75], [0.5, 1.5], [0, 1]])  # of Steps, by cell and action
 
@@ -82,11 +89,42 @@ def test_returns_are_of_the_rewards_that_the_agent_learns_from(monkeypatch):
     assert diagnostics()[0]["q_bias"] == 1
 
 
-def test_probe_states_are_drawn_evenly_from_long_games(monkeypatch):
-    steps = (snapshots.Step(np.float32([t]), 0, 0.0, False, False) for t in range(10_000))
-    agent = dqn_gym.Agent(dqn_gym.Args(), torch.nn.Linear(1, 2))
-    states = np.concatenate(snapshots.evaluate(agent, steps, GAMMA)[1])
+def test_probe_states_are_drawn_evenly_from_long_episodes():
+    env = SimpleNamespace(advance=lambda action: (0.0, None, False, False))
+    evaluation = snapshots.Evaluation(dqn_gym.Agent(dqn_gym.Args(), torch.nn.Linear(1, 2)), env)
+    for step in range(10_000):
+        env.obs = np.float32([step])
+        env.advance(0)
+    states = np.concatenate(evaluation.states())
     assert len(set(states)) == 1000 and np.histogram(states, 4, (0, 10_000))[0] == pytest.approx(4 * [250], abs=50)
+
+
+def test_returns_and_churn_are_those_of_the_policy_that_acts(monkeypatch):
+    mine = changed_copy(dqn_gym, {GREEDY: "return (self.q_network(obs[None])[0] > 1.6).sum()"})
+    run_with_tables(monkeypatch, [TRUE_Q, TRUE_Q + 0.25], mine)  # the argmax is 1 everywhere, in both
+    assert dqnpro("diagnose", "run", "--script", "mine.py").status == 0
+    first, second = diagnostics()
+    assert first["q_bias"] == pytest.approx(((1.75 - 1) + (0.5 - 0) + (0 - 0)) / 3)  # it takes actions 1, 0 and 0
+    assert second["churn"] == pytest.approx(1 / 3)  # and then 1, 1 and 0
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        NOISY,
+        {FORWARD: "return self.output(x) + 9 * torch.from_numpy(np.random.randn(len(x), 2)).float()"},
+        {
+            GREEDY: "return (self.q_network(obs[None]) + 9 * torch.tensor(self.rng.random(2))).argmax()",
+            DEVICE: f"{DEVICE}; self.rng = random_stream(args, 'noise')",
+        },
+    ],
+    ids=["torch", "numpy", "a generator of the agent's"],
+)
+def test_a_noisy_policy_has_no_churn_between_equal_weights(changes):
+    flags = dict(learning_starts=1000, start_e=0.5, snapshot_frequency=40, eval_episodes=3)
+    small_run(changed_copy(dqn_gym, changes), **flags)
+    assert dqnpro("diagnose", "run", "--script", "mine.py").status == 0
+    assert [(row["weight_change"], row["output_change"], row["churn"]) for row in diagnostics()[1:]] == 2 * [(0, 0, 0)]
 
 
 def test_a_sweep_is_measured_once_and_again_where_a_run_has_gone_on():
@@ -114,12 +152,34 @@ def test_a_damaged_run_is_named_and_the_others_are_measured():
     assert "sweep/model.pt: error: " in result.err and "sweep/config.json: error: " in result.err
 
 
-def test_the_games_are_those_of_the_snapshots_own_evaluation():
-    small_run(dqn_gym, snapshot_frequency=80, eval_episodes=5, eval_epsilon=0.5)
-    args = dqn_gym.Args(eval_model="run/snapshots/80.pt", cuda=False)
-    steps = list(snapshots.steps_of_games(dqn_gym, args, *dqn_gym.load_model(args)))
-    ends = [t for t, step in enumerate(steps, 1) if step.terminated or step.truncated]
-    assert [(80, score) for score in np.diff([0, *ends])] == logged("run", "eval/episodic_return")[:5]  # 1 a step
+def test_the_episodes_are_those_of_the_snapshots_own_evaluation_even_with_noise():
+    mine = changed_copy(dqn_gym, NOISY)
+    small_run(mine, snapshot_frequency=80, eval_episodes=20, eval_epsilon=0.5)
+    outcomes = snapshots.evaluate(mine, mine.Args(eval_model="run/snapshots/80.pt", cuda=False)).outcomes
+    ends = [step for step, (_, terminated, truncated) in enumerate(outcomes, 1) if terminated or truncated]
+    assert len(outcomes) > snapshots.BATCH  # so the noisy network has been used in the middle of an episode
+    assert [(80, score) for score in np.diff([0, *ends])] == logged("run", "eval/episodic_return")[:20]  # 1 a step
+
+
+def test_a_full_disk_gives_one_line_and_leaves_nothing():
+    for run in ("sweep/a", "sweep/b"):
+        small_run(dqn_gym, run)
+    before = contents("sweep")
+    Path(f"sweep/a/diagnostics.{os.getpid()}.partial").symlink_to("/dev/full")
+    assert_refused(dqnpro("diagnose", "sweep", "--workers=1"), "cannot write sweep/a/diagnostics.jsonl", "No space")
+    assert not list(Path("sweep").rglob("*.partial")) and contents("sweep") == before
+
+
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_gives_one_line_and_ends_the_workers(signum):
+    small_run(dqn_gym, "sweep/a")
+    shutil.copytree("sweep/a", "sweep/b")
+    before = contents("sweep")
+    stop = f"os.kill({os.getpid()}, {int(signum)}); signal.pause()"
+    changed_copy(dqn_gym, {"    agent, env = load_model(args)\n": f"    {stop}\n"}, "dqn_gym")
+    result = dqnpro("diagnose", "sweep", "--script", "dqn_gym.py", "--workers=1")
+    assert (result.status, result.out, result.err) == (128 + signum, "", f"stopped by {signum.name}\n")
+    assert not multiprocessing.active_children() and contents("sweep") == before
 
 
 def test_an_edited_agent_with_our_name_is_not_taken_for_ours():
@@ -168,15 +228,15 @@ def test_a_run_of_an_earlier_release_is_measured_by_todays_agent(name, step, mon
 def test_on_atari_a_lost_life_ends_the_return(tiny):
     flags = dict(preset="cleanrl", total_timesteps=1, max_episode_steps=2000, eval_epsilon=1.0)
     args = pro.Args(eval_model=small_run(pro, **flags) / "model.pt", cuda=False)
-    steps = list(snapshots.steps_of_games(pro, args, *pro.load_model(args)))
-    assert sum(step.terminated for step in steps) == 5 and steps[-1].terminated  # Breakout's lives
+    _, terminated, _ = zip(*snapshots.evaluate(pro, args).outcomes, strict=True)
+    assert sum(terminated) == 5 and terminated[-1]  # Breakout's lives
 
 
 def test_bad_input():
     small_run(dqn_gym)
     Path("old.py").write_text("")
     assert_refused(dqnpro("diagnose", "run", "absent"), "absent")
-    assert_refused(dqnpro("diagnose", "run", "--script", "absent.py"), "cannot load")
+    assert_refused(dqnpro("diagnose", "run", "--script", "absent.py"), "not a file")
     assert_refused(dqnpro("diagnose", "run", "--script", "old.py"), "no load_model")
     assert_refused(dqnpro("diagnose", "run", "--workers", "0"), "--workers")
     assert not Path("run/diagnostics.jsonl").exists()

@@ -1,7 +1,9 @@
 """Each recipe does what its page says, and passes `dqnpro check`."""
 
 import functools
+import json
 import math
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -10,13 +12,14 @@ import torch
 
 import dqn_fr_atari as fr
 from support.agents import LEARNERS, after_call, logged, small_run, stopped_run, weights
-from support.checks import assert_sound, check
+from support.checks import assert_sound, check, dqnpro
 from support.recipes import RECIPES, cooked
 from support.tables import batch_of, exactly, table_agent
 
 QUICK = dict(total_timesteps=80, target_network_frequency=14, eval_episodes=0)
 BRIEF = QUICK | dict(total_timesteps=60)  # five updates and two syncs
-FLAGS = {"Resets": {"updates_per_reset": 4}, "Action masks": {"env_id": "Taxi-v4"}}
+AVERAGED = "Acting with averaged weights"
+FLAGS = {"Resets": {"updates_per_reset": 2}, "Action masks": {"env_id": "MaskedTaxi-v0"}}
 
 
 @functools.cache
@@ -27,8 +30,11 @@ def plain_weights(base):
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe_changes_what_is_learned_and_passes_the_check(name):
     mine, flags = cooked(name), FLAGS.get(name, {})
-    assert not torch.equal(weights(small_run(mine, **BRIEF | flags)), plain_weights(RECIPES[name][0]))
-    assert_sound(check(mine, *(f"--{flag}={value}" for flag, value in flags.items())))
+    if name != AVERAGED:  # it changes only how the agent acts
+        assert not torch.equal(weights(small_run(mine, **BRIEF | flags)), plain_weights(RECIPES[name][0]))
+    result = check(mine, *(f"--{flag}={value}" for flag, value in flags.items()))
+    assert_sound(result)
+    assert "note:" not in result.out and "never captured" not in result.out
 
 
 def test_the_changes_to_dqnpro(tiny):
@@ -70,6 +76,71 @@ def test_a_reset_renews_the_dense_layers_and_their_moments_and_nothing_else(tiny
     assert reset["replay"]["pos"] == kept["replay"]["pos"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "resets"),
+    [
+        ({"preset": "cleanrl"}, 3),  # 2,480,000 updates, a multiple of the period
+        ({"preset": "atari100k", "max_resets": 99}, 3),  # 98,400 updates
+        ({"preset": "cleanrl", "total_timesteps": 160_000}, 0),  # the last update would be the first reset
+        ({"preset": "cleanrl", "total_timesteps": 240_000}, 1),
+    ],
+)
+def test_a_whole_period_of_updates_follows_the_last_reset(flags, resets):
+    mine = cooked("Resets")
+    assert mine.number_of_resets(mine.Args(**flags)) == resets
+
+
+def test_a_run_whose_last_update_is_due_a_reset_ends_with_a_trained_network(tiny):
+    flags = QUICK | dict(keep_checkpoint=True, updates_per_reset=5)  # of ten updates
+    checkpoint = torch.load(small_run(cooked("Resets"), **flags) / "checkpoint.pt")
+    assert [int(x["step"]) for x in checkpoint["agent"]["optimizer"]["moments"]] == [10, 10, 5, 5]
+
+
+def test_the_duelling_head_by_hand():
+    head = cooked("A duelling head").DuellingHead(2, 1, 3)
+    head.value, head.advantage = torch.nn.Linear(2, 1, bias=False), torch.nn.Linear(2, 3, bias=False)
+    advantages = torch.tensor([[1.0, 2, 6], [0, 0, 3]])  # of two states; their means are 3 and 1
+    head.load_state_dict({"value.weight": torch.tensor([[10.0, 20]]), "advantage.weight": advantages.T})
+    assert head(torch.eye(2)).tolist() == [[10 - 2, 10 - 1, 10 + 3], [20 - 1, 20 - 1, 20 + 2]]
+
+
+def test_a_noisy_layer_by_hand(monkeypatch):
+    layer = cooked("NoisyNet").NoisyLinear(4, 1)
+    assert layer.weight_sigma.tolist() == [4 * [0.5 / 2]] and layer.bias_sigma.tolist() == [0.5 / 2]
+    layer.load_state_dict({"weight": torch.ones(1, 4), "bias": torch.ones(1)}, strict=False)
+    monkeypatch.setattr(torch, "randn", lambda size, **_: torch.tensor([4.0, -1, 0, 9] if size == 4 else [-16.0]))
+    noisy_weights, noisy_bias = 1 + -4 * np.array([2, -1, 0, 3]) / 4, 1 + -4 / 4
+    assert layer(torch.tensor([[1.0, 2, 3, 4]])).item() == noisy_weights @ [1, 2, 3, 4] + noisy_bias
+
+
+def test_noisy_net_explores_without_epsilon():
+    mine = cooked("NoisyNet")
+    torch.manual_seed(0)
+    agent = mine.Agent(mine.Args(), mine.QNetwork(4))
+    assert len({int(agent.greedy(torch.zeros(84, 84, 4, dtype=torch.uint8))) for _ in range(100)}) > 1
+
+
+def test_the_average_by_hand():
+    mine = cooked(AVERAGED)
+    agent = table_agent(mine, average_rate=0.25, learning_rate=4.0)
+    agent.update(batch_of(mine))  # Adam's first step moves Q(0, ·) from (1, 2) by the learning rate
+    assert agent.average_network.q[0].tolist() == pytest.approx([1 + 4 / 4, 2 - 4 / 4])
+    agent.q_network.q.data[0] = torch.tensor([0.0, 99])
+    assert agent.greedy(torch.tensor(0)) == 0
+
+
+def test_the_averaged_weights_are_played_and_diagnosed():
+    mine = cooked(AVERAGED)
+    flags = dict(learning_rate=0.003, total_timesteps=400, snapshot_frequency=200, eval_frequency=0, eval_episodes=5)
+    for rate in (0, 1):  # the first weights for ever, and the online weights
+        run = small_run(mine, f"runs/{rate}", average_rate=rate, **flags)
+        scores = mine.play(mine.Args(eval_model=run / "model.pt", cuda=False))
+        assert scores == [score for _, score in logged(run, "eval/episodic_return")]
+    assert dqnpro("diagnose", "runs", "--script", "mine.py").status == 0
+    fixed, online = (json.loads(Path(f"runs/{x}/diagnostics.jsonl").read_text().splitlines()[-1]) for x in (0, 1))
+    assert fixed["weight_change"] > 0 and fixed["churn"] == 0 and online["churn"] > 0
+
+
 def test_boltzmann_actions_by_hand_and_only_in_training(tiny, monkeypatch):
     mine, chosen, evaluated = cooked("Exploration of your own"), [], []
     chances = table_agent(mine, temperature=0.5).policy(torch.tensor(0))
@@ -83,10 +154,10 @@ def test_boltzmann_actions_by_hand_and_only_in_training(tiny, monkeypatch):
 
 def test_masked_actions_are_neither_taken_nor_bootstrapped_from(monkeypatch):
     mine, allowed = cooked("Action masks"), []
-    taxi = type(gym.make("Taxi-v4").unwrapped)
+    taxi = type(gym.make("MaskedTaxi-v0").unwrapped)
     step = taxi.step
     monkeypatch.setattr(taxi, "step", lambda env, a: allowed.append(env.action_mask(env.s)[a]) or step(env, a))
-    small_run(mine, env_id="Taxi-v4", eval_epsilon=0.3)
+    small_run(mine, env_id="MaskedTaxi-v0", eval_epsilon=0.3)
     assert len(allowed) == 120 + 2 * 45 and all(allowed)
 
     network = mine.QNetwork(gym.spaces.Box(0, 1, (3,)), 2, [])
