@@ -44,12 +44,16 @@ class Log(NamedTuple):
         found = found[:: 1 + len(found) // at_most] if at_most else found
         return [row for row in json.loads(f"[{','.join(found)}]") if metric in row]
 
-    def latest(self, metric: str) -> Iterator[Any]:
-        """The values of a metric, from the last one backwards. A value that was not finite is None."""
+    def latest_rows(self, metric: str) -> Iterator[Row]:
+        """The rows that have this metric, from the last one backwards. Each is parsed only when it is asked for."""
         key = json.dumps(metric)
         for line in reversed(self.lines):
             if key in line and metric in (row := json.loads(line)):
-                yield row[metric]
+                yield row
+
+    def latest(self, metric: str) -> Iterator[Any]:
+        """The values of a metric, from the last one backwards. A value that was not finite is None."""
+        return (row[metric] for row in self.latest_rows(metric))
 
     @property
     def step(self) -> int:

@@ -139,7 +139,7 @@ def read_run(path: Path, last_evals: int, metrics: Sequence[str], note: Note) ->
     episodes = series(log, RETURNS["evaluation"])
     state = checked_state(folder, log, episodes, last_evals, note)
     evaluations = np.unique(episodes.steps)
-    scored_steps = evaluations[-last_evals:] if state == "finished" else []
+    scored_steps = evaluations[-last_evals:] if state == "finished" else np.empty(0)
     scores = episodes.values[np.isin(episodes.steps, scored_steps)]
     final_q = next(log.latest("losses/q_values"), None) if state == "finished" else None
     at_limit = Log([line for line in log.lines if HIT_STEP_LIMIT in line], torn=False)

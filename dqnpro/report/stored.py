@@ -144,25 +144,33 @@ def with_our_names(run: Run) -> Run:
     return replace(run, code="+".join(codes) or None)
 
 
+def checked_runs(path: Path, rows: list[Row], curves: dict[str, dict[str, Curve]], note: Note) -> list[Run]:
+    """The run in each row, with its curves if they are given. It notes any that a spreadsheet has altered."""
+    runs = {row.line: run_from(row, curves.get(row.cells["run"], {})) for row in rows}
+    if altered := [row.cells["run"] for row in rows if fingerprint(runs[row.line]) != row.cells["run"]]:
+        note(f"{path}: the game, seed or settings of {len(altered)} runs have changed, the first {altered[0]}")
+    return list(map(with_our_names, runs.values()))
+
+
+def read_runs_csv(path: Path, note: Note) -> dict[Run, str]:
+    """The runs without their curves, each with the name of its method."""
+    rows = checked_rows(path, RUN_COLUMNS)
+    return dict(zip(checked_runs(path, rows, {}, note), (row.cells.get("method", "") for row in rows), strict=True))
+
+
 def read_pair(pair: Pair, note: Note) -> list[Run]:
     if missing := [half for half in pair if not half.is_file()]:
         raise BadInput(f"there is no {missing[0]}, and a runs.csv is read together with its curves.csv")
     points: dict[str, dict[str, list[tuple[int, float]]]] = defaultdict(lambda: defaultdict(list))
     for row in checked_rows(pair.curves, CURVE_COLUMNS):
         points[row.cells["run"]][row.cells["metric"]].append((row.number("step", whole=True), row.number("value")))
-    runs, altered, unused = [], [], set(points)
-    for row in checked_rows(pair.runs, RUN_COLUMNS):
-        name = row.cells["run"]
-        run = run_from(row, {metric: Curve(*np.transpose(sorted(curve))) for metric, curve in points[name].items()})
-        if (count := sum(map(len, points[name].values()))) != row.number("points", whole=True):
-            raise row.error(f"run {name} has {row.cells['points']} points, but {pair.curves} holds {count}")
-        if fingerprint(run) != name:
-            altered.append(name)
-        runs.append(with_our_names(run))
-        unused.discard(name)
-    if altered:
-        note(f"{pair.runs}: the game, seed or settings of {len(altered)} runs have changed, the first {altered[0]}")
-    if unused:
+    rows = checked_rows(pair.runs, RUN_COLUMNS)
+    curves = {name: {x: Curve(*np.transpose(sorted(own[x]))) for x in own} for name, own in points.items()}
+    runs = checked_runs(pair.runs, rows, curves, note)
+    for row, run in zip(rows, runs, strict=True):
+        if (count := sum(curve.steps.size for curve in run.curves.values())) != row.number("points", whole=True):
+            raise row.error(f"run {row.cells['run']} has {row.cells['points']} points, but {pair.curves} holds {count}")
+    if unused := points.keys() - {row.cells["run"] for row in rows}:
         note(f"{pair.curves}: {len(unused)} of its runs are not in {pair.runs.name}, and are left out")
     return runs
 

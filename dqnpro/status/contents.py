@@ -1,0 +1,136 @@
+"""Which runs a folder holds: those that its studies plan, those that are queued, and any others on disk."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from dqnpro.errors import BadInput
+from dqnpro.launch.output import shown
+from dqnpro.launch.queue import find_queued
+from dqnpro.run_folder import RunFolder
+from dqnpro.study.record import read_study
+from dqnpro.study.survey import Survey
+
+SWEEP_FILES = {"study.json", "search.json", "launches"}
+# These settings differ between the seeds of one method, or say nothing about it.
+NOT_IN_A_NAME = {"env_id", "seed", "exp_name", "run_dir", "device", "track", "wandb_group", "total_timesteps"}
+
+
+class Entry(NamedTuple):
+    method: str
+    game: str
+    folder: RunFolder
+    state: str
+    total: int | None
+
+
+def game_in(name: str) -> str | None:
+    """A sweep calls a run's folder GAME__SEED. A run that was started by hand has more parts in its name."""
+    game, _, seed = name.rpartition("__")
+    return unquote(game) if game and seed.isdecimal() and game.count("__") < 2 else None
+
+
+def name_from_config(folder: RunFolder) -> str:
+    """For a run outside any sweep: its experiment, and the flags that were changed."""
+    config = folder.config
+    defaults = config.get("defaults", {})
+    changed = [f"{x}={config.get(x)}" for x in defaults if config.get(x) != defaults[x] and x not in NOT_IN_A_NAME]
+    return " ".join([str(config.get("exp_name") or config.get("algorithm") or folder.path.name), *changed])
+
+
+def is_run(folder: RunFolder) -> bool:
+    if folder.files & SWEEP_FILES:
+        return False
+    if game_in(folder.path.name) and folder.files & {"log", "config.json", "metrics.jsonl"}:
+        return True
+    return "config.json" in folder.files and "env_id" in folder.config
+
+
+class Contents:
+    """`lines` says how any search stands, and what could not be known."""
+
+    def __init__(self, root: Path) -> None:
+        self.root, self.workers = root, 1
+        self.test_runs_to_come = 0  # those of a search that has not chosen yet
+        self.entries: list[Entry] = []
+        self.lines: list[str] = []
+        self.seen: set[str] = set()  # real paths, so that no link leads to a folder twice
+        # The folder may be one method or one run of a study, which alone knows what is planned and queued there.
+        above = [folder for folder in root.parents[:3] if (folder / "study.json").is_file()]
+        if above:
+            self.add_sweep(above[0])
+        self.visit(str(root), above[0] if above else None)
+
+    def visit(self, place: str, sweep: Path | None) -> None:
+        if place in self.seen:
+            return
+        self.seen.add(place)
+        try:
+            folder = RunFolder(Path(place))
+        except OSError as error:
+            self.lines.append(f"note: {shown(Path(place))} is left out ({error.strerror})")
+            return
+        if is_run(folder):
+            if game_in(folder.path.name) or sweep is None or folder.path == self.root:  # not Breakout__1.bak
+                self.add_run(folder, sweep)
+            return
+        if folder.files & SWEEP_FILES:
+            self.add_sweep(sweep := folder.path)
+        for inner in sorted(os.scandir(place), key=lambda inner: inner.name):
+            if inner.is_dir() and not inner.name.startswith("."):
+                self.visit(os.path.realpath(inner) if inner.is_symlink() else inner.path, sweep)
+
+    def label(self, method: str, sweep: Path) -> str:
+        """If the folder holds several sweeps, a method's name says which one it is in."""
+        return f"{sweep.relative_to(self.root)}/{method}" if self.root in sweep.parents else method
+
+    def add_run(self, folder: RunFolder, sweep: Path | None, queued: bool = False) -> None:
+        parent = folder.path.parent
+        if not (game := game_in(folder.path.name)):
+            method, game = name_from_config(folder), str(folder.config["env_id"])
+        elif sweep and sweep in parent.parents:
+            method = self.label(str(parent.relative_to(sweep)), sweep)
+        else:
+            method = str(parent.relative_to(self.root)) if self.root in parent.parents else parent.name
+        self.entries.append(Entry(method, game, folder, folder.state(queued=queued), folder.total))
+
+    def add_sweep(self, out: Path) -> None:
+        queued = find_queued(out)
+        try:
+            self.add_study(out, set(queued))
+        except BadInput as error:  # the runs on disk can still be shown
+            self.lines.append(f"note: {error}")
+        for path in queued:
+            if str(path) not in self.seen and path.is_relative_to(self.root):
+                self.seen.add(str(path))
+                self.add_run(RunFolder(path), out, queued=True)
+
+    def add_study(self, out: Path, queued: set[Path]) -> None:
+        if not (study := read_study(out)):
+            self.lines += recorded_search(out)
+            self.lines.append(f"note: {shown(out)} has no study.json, so runs that were never started are not counted")
+            return
+        survey = Survey(study, out, queued)
+        self.workers = study.workers
+        self.lines += survey.search_lines()
+        self.test_runs_to_come += len(survey.awaiting_choice())
+        holds_all = out.is_relative_to(self.root)
+        methods = {name: self.label(name, out) for name in {run.job.method for run in survey.runs}}
+        for job, folder, state in survey.runs:
+            if holds_all or job.folder.is_relative_to(self.root):
+                self.seen.add(str(job.folder))
+                role = f" ({job.folder.parts[-3]})" if job.method in survey.searched else ""  # trials or tuned
+                self.entries.append(Entry(methods[job.method] + role, job.game, folder, state, job.total))
+
+
+def recorded_search(out: Path) -> list[str]:
+    """How a search stood at its latest launch, if a release before 0.4 ran it."""
+    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        methods = [method for method in json.loads((out / "search.json").read_bytes())["methods"] if method["trials"]]
+        if all(method["chosen"] is not None for method in methods):
+            return [f"chosen from {len(x['trials'])} trials: {Path(x['test_folder']).name}" for x in methods]
+        return [f"search: no choice has been made yet among {sum(len(x['trials']) for x in methods)} trials"]
+    return []
