@@ -47,8 +47,8 @@ def held(agent: Any, kind: type) -> Iterator[tuple[str, Any]]:
             for key, part in (value._parameters | value._modules | vars(value)).items():
                 yield from visit(f"{name}.{key}", part)
         elif isinstance(value, dict | list | tuple):
-            for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-                yield from visit(f"{name}[{key!r}]", part)
+            for index, part in value.items() if isinstance(value, dict) else enumerate(value):
+                yield from visit(f"{name}[{index!r}]", part)
 
     for name, value in vars(agent).items():
         yield from visit(name, value)
@@ -67,7 +67,8 @@ def copy_of(agent: Any) -> Any:
 
 def trace(agent: Any, compute: Callable[[Any], Any], training: bool = False) -> tuple[Any, list[Output]]:
     """compute(a copy of the agent) under a fixed seed, and the outputs of its layers in the order they were made."""
-    agent, outputs = copy_of(agent), []
+    agent = copy_of(agent)
+    outputs: list[Output] = []
     names = {layer: name for name, layer in held(agent, nn.Module)}
 
     def note(layer: nn.Module, _: Any, result: Any) -> None:

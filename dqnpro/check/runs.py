@@ -35,7 +35,7 @@ TINY = {
     "device": "cpu",
     "cuda_graphs": False,
 }
-# An agent captures a function at its 14th call. So each of the two launches gets 20 updates and nearly as many greedy
+# An agent captures a function at its 11th call. So each of the two launches gets 20 updates and at least as many greedy
 # actions, and has a target update between two replays.
 GRAPH_STOP = 60
 GRAPH_RUN = {"total_timesteps": 80, "train_frequency": 1, "target_network_frequency": 19, "start_e": 0.1, "end_e": 0.0}

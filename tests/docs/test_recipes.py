@@ -1,12 +1,11 @@
 """Each recipe does what its page says, and passes `dqnpro check`."""
 
 import functools
-import json
 import math
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -114,10 +113,10 @@ def test_a_noisy_layer_by_hand(monkeypatch):
 
 
 def test_noisy_net_explores_without_epsilon():
-    mine = cooked("NoisyNet")
-    torch.manual_seed(0)
-    agent = mine.Agent(mine.Args(), mine.QNetwork(4))
-    assert len({int(agent.greedy(torch.zeros(84, 84, 4, dtype=torch.uint8))) for _ in range(100)}) > 1
+    mine, chosen = cooked("NoisyNet"), set()
+    after_call(mine.Replay, "add", None, lambda _, action, *__: chosen.add(action))
+    small_run(mine, start_e=0, end_e=0, total_timesteps=40, eval_episodes=0)  # no update has changed the weights
+    assert len(chosen) > 1
 
 
 def test_the_average_by_hand():
@@ -131,14 +130,14 @@ def test_the_average_by_hand():
 
 def test_the_averaged_weights_are_played_and_diagnosed():
     mine = cooked(AVERAGED)
-    flags = dict(learning_rate=0.003, total_timesteps=400, snapshot_frequency=200, eval_frequency=0, eval_episodes=5)
+    flags = dict(learning_rate=0.003, total_timesteps=1200, snapshot_frequency=300, eval_frequency=0, eval_episodes=5)
     for rate in (0, 1):  # the first weights for ever, and the online weights
         run = small_run(mine, f"runs/{rate}", average_rate=rate, **flags)
         scores = mine.play(mine.Args(eval_model=run / "model.pt", cuda=False))
         assert scores == [score for _, score in logged(run, "eval/episodic_return")]
     assert dqnpro("diagnose", "runs", "--script", "mine.py").status == 0
-    fixed, online = (json.loads(Path(f"runs/{x}/diagnostics.jsonl").read_text().splitlines()[-1]) for x in (0, 1))
-    assert fixed["weight_change"] > 0 and fixed["churn"] == 0 and online["churn"] > 0
+    fixed, online = (pd.read_json(f"runs/{rate}/diagnostics.jsonl", lines=True)[1:] for rate in (0, 1))
+    assert fixed.weight_change.all() and not fixed.churn.any() and online.churn.any()
 
 
 def test_boltzmann_actions_by_hand_and_only_in_training(tiny, monkeypatch):
