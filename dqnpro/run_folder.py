@@ -125,8 +125,10 @@ class RunFolder:
         return Log(lines[:-1] if torn else lines, torn)
 
     def step(self) -> int:
-        """How far the log has got."""
-        return self.log(TAIL_BYTES).step
+        """How far the log has got, or 0 if it does not say. Any script may have written it."""
+        with suppress(ValueError, TypeError):
+            return self.log(TAIL_BYTES).step
+        return 0
 
     def final_scores(self) -> list[float]:
         """The returns of the evaluation at the run's last step. One that was not finite is NaN."""
