@@ -5,10 +5,10 @@
 #     "tqdm>=4.66", "tyro>=1.0,<2", "wandb>=0.31",
 # ]
 # ///
-"""Four Rooms: Q-learning with no lagging network (DQL), a target network (TN), FR, and the proximal step (Pro).
+"""Four Rooms: Q-learning with no target network (DQL), with one (TN), with FR, and with the proximal step (Pro).
 
 Section 4.2 of Piché et al., "Bridging the Gap Between Target Networks and Functional Regularization" (TMLR 2023).
-Many runs train at once, as one network whose every weight has a leading axis of runs.
+Many runs train at once: their networks are stacked, so that each weight tensor has a first axis of runs.
 
     python four_rooms_fr.py                  # a short comparison
     python four_rooms_fr.py --paper          # the paper's grid; the same command resumes it
@@ -47,13 +47,13 @@ from torch import Tensor
 from torch.optim.adam import adam
 from tqdm import tqdm
 
-STEPS = 10_000  # of a run, with one update after each
+STEPS = 10_000  # environment steps in a run, with one update after each
 BATCH_SIZE = 32
 LEARNING_RATE = 1e-4
 Method = Literal["dql", "tn", "fr", "pro"]
 NAMES = {"dql": "DQL", "tn": "TN", "fr": "FR", "pro": "Pro"}
 
-# checked() holds each flag to the range on its field. Whole numbers may be typed as 1e4.
+# checked() refuses a flag that is outside the range on its field. Whole numbers may be typed as 1e4.
 WHOLE = tyro.constructors.PrimitiveConstructorSpec(
     nargs=1,
     metavar="INT",
@@ -71,19 +71,19 @@ ONE_OR_MORE = Field(min_length=1)
 @dataclass
 class Args:
     paper: bool = False
-    """start from the paper's whole grid at 40 seeds, with Pro beside it; a flag that is given still wins"""
+    """run the paper's whole grid at 40 seeds, and Pro as well; other flags override its values"""
     methods: Annotated[tuple[Method, ...], ONE_OR_MORE] = ("dql", "tn", "fr", "pro")
     """the methods to compare"""
     gamma: Annotated[tuple[Fraction, ...], ONE_OR_MORE] = (0.99, 0.9999)
     """discount factors"""
     epsilon: Annotated[tuple[Fraction, ...], ONE_OR_MORE] = (0.5,)
-    """chances of a random action in training"""
+    """probabilities of a random action in training"""
     kappa: Annotated[tuple[Kappa, ...], ONE_OR_MORE] = (0.1,)
     """weights of FR's penalty"""
     c: Annotated[tuple[ProConstant, ...], ONE_OR_MORE] = (0.2,)
-    """Pro's constants: each update moves the weights 0.0001 / c of the way to the lagging network's"""
+    """Pro's constants: each update moves the weights 0.0001 / c of the way to the target network's"""
     period: Annotated[tuple[Size, ...], ONE_OR_MORE] = (10, 100, 500)
-    """steps between copies to the lagging network (T)"""
+    """steps between target updates (T)"""
     num_seeds: Annotated[Size, Field(le=10_000)] = 4
     """runs of each setting, with seeds 0, 1, ...; at most 10,000"""
     out: Path = Path("runs/four_rooms")
@@ -93,7 +93,7 @@ class Args:
     cuda: bool = True
     """train on a GPU if there is one"""
     device: str | None = None
-    """the torch device to train on, such as cpu, cuda or cuda:1; by default it follows --cuda"""
+    """the torch device to train on, such as cpu, cuda or cuda:1; it overrides --cuda"""
 
 
 PAPER = Args(paper=True, epsilon=(0.5, 0.75, 0.95), kappa=(0.1, 0.5, 1.0), period=(10, 100, 250, 500), num_seeds=40)
@@ -115,11 +115,12 @@ class Run(NamedTuple):
 
 
 class Agents:
-    """One agent for each run. The four methods are one rule, with online weights w and lagging weights θ:
+    """One agent for each run. The four methods are one rule, with online weights w and target weights θ:
 
         loss = ½ (y - Q(s, a; w))² + κ/2 (Q(s, a; w) - Q(s, a; θ))²,  where y = r + γ max Q(s', ·)
 
-    DQL and FR take y from w, and TN and Pro from θ. Only FR has a κ. Only Pro pulls w towards θ before Adam's step.
+    DQL and FR take y from w, and TN and Pro from θ. Only FR has a κ.
+    Only Pro takes the proximal step (the pull), which moves w towards θ before Adam's step.
     """
 
     def __init__(self, runs: Sequence[Run], device: torch.device) -> None:
@@ -131,7 +132,7 @@ class Agents:
         self.pull = column([LEARNING_RATE / run.c if run.c else 0.0 for run in runs])
         self.bootstraps_online = column([run.method in ("dql", "fr") for run in runs])
         self.periods = [run.period for run in runs]
-        self.any_online = bool(self.bootstraps_online.any())  # these two spare work that no run needs
+        self.any_online = bool(self.bootstraps_online.any())  # these two let an update skip work that no run needs
         self.any_pull = bool(self.pull.any())
 
         # The maze is deterministic, so these [cell, action] tables supply r and s'.
@@ -140,7 +141,7 @@ class Agents:
 
         self.weights = [w.to(device).requires_grad_() for w in initial_weights([run.seed for run in runs])]
         self.lagging_weights = [w.detach().clone() for w in self.weights]
-        self.lagging_q = q_table(self.weights)  # the lagging network, tabulated once a period
+        self.lagging_q = q_table(self.weights)  # the target network's values, computed at each target update
         self.adam_step = make_adam(self.weights)
 
     def loss(self, cells: Tensor, actions: Tensor) -> Tensor:
@@ -166,7 +167,7 @@ class Agents:
             self.adam_step(list(gradients))
 
     def sync(self, step: int) -> None:
-        """θ ← w, in each run whose period ends at this step."""
+        """The target update θ ← w, in each run whose period ends at this step."""
         due = [i for i, period in enumerate(self.periods) if period and step % period == 0]
         if due:
             copies = [w.detach()[due] for w in self.weights]
@@ -303,17 +304,17 @@ def make_adam(weights: list[Tensor]) -> Callable[[list[Tensor]], None]:
 class Chance(NamedTuple):
     explore: Tensor  # [step, run, 1]
     random_action: Tensor  # [step, run, 1]
-    picks: Tensor  # [step, seed, batch]: the places in the replay to learn from
+    picks: Tensor  # [step, seed, batch]: the indices in the replay buffer to learn from
     seed_of_run: Tensor  # [run]: an index into the seeds of picks
 
 
 def draw_chance(runs: Sequence[Run], device: torch.device) -> Chance:
-    """Every random choice of training, from each run's own seed, so that the runs beside it cannot change them."""
+    """Every random choice of training. Each run draws from its own seed, so the rest of its batch cannot affect it."""
     seeds = sorted({run.seed for run in runs})
     seed_of_run = [seeds.index(run.seed) for run in runs]
     draws = np.stack([np.random.default_rng([seed, 0]).random((STEPS, 2 + BATCH_SIZE)) for seed in seeds], 1)
     epsilon = np.array([run.epsilon for run in runs], np.float32)
-    stored = np.arange(1, STEPS + 1)[:, None, None]  # transitions in the replay at each step
+    stored = np.arange(1, STEPS + 1)[:, None, None]  # transitions in the replay buffer at each step
     # Only decisions go to the device, since not every device has float64.
     return Chance(
         explore=torch.tensor(draws[:, seed_of_run, :1] < epsilon[:, None], device=device),
@@ -340,11 +341,11 @@ class BadInput(ValueError):
 
 
 def unreadable(path: Path, cause: str) -> BadInput:
-    return BadInput(f"--out: {path} cannot be read: {cause}. Mend it, or name another folder")
+    return BadInput(f"--out: {path} cannot be read: {cause}. Correct it, or name another folder")
 
 
 def read_table(path: Path) -> Table:
-    """Every cell as the text that it is, with COLUMNS first and then the columns that the user has added."""
+    """Every cell as text. COLUMNS come first, and then any columns that the user has added."""
     text = path.read_bytes().decode("utf-8-sig", "surrogateescape") if path.exists() else ""
     if not text.strip():
         return COLUMNS, {}
@@ -356,7 +357,7 @@ def read_table(path: Path) -> Table:
         try:
             cells = pd.read_csv(io.StringIO(text, newline=""), sep=sep, engine="python", skiprows=skipped, **options)
         except (ValueError, csv.Error) as error:
-            raise unreadable(path, f"it must be CSV with the header first, and paired quotes ({error})") from None
+            raise unreadable(path, f"it must be a CSV file that starts with its header and closes every quote ({error})") from None
         return cells.fillna("").to_numpy().tolist()
 
     width = len(parse(nrows=1)[0])
@@ -370,7 +371,7 @@ def read_table(path: Path) -> Table:
     for column in COLUMNS:
         if names.count(column) != 1:
             found = f"line {header_line} has {names.count(column)} columns named {column}"
-            raise unreadable(path, f"{found}, and must be a UTF-8 header with one")
+            raise unreadable(path, f"{found}; the header must be UTF-8 text with exactly one")
     for line, cells in rows.items():
         if "".join(cells[width:]).strip():
             raise unreadable(path, f"line {line} has more cells than the header (decimal commas must be points)")
@@ -387,21 +388,21 @@ def read_results(path: Path) -> Results:
         except ValidationError as error:
             fault = error.errors()[0]
             i = int(fault["loc"][0])
-            cause = "it takes no comma, and decimal commas must be points" if "," in cells[i] else fault["msg"]
+            cause = "a number may not hold a comma, and decimal commas must be points" if "," in cells[i] else fault["msg"]
             raise unreadable(path, f"line {line} has {cells[i]!r} as its {COLUMNS[i]} ({cause})") from None
         run, scores = Run(*values[:-2]), values[-2:]
         if results.setdefault(run, scores) != scores:
-            raise unreadable(path, f"line {line} repeats an earlier line's run with other scores")
+            raise unreadable(path, f"line {line} repeats the run of an earlier line, with different scores")
     return results
 
 
 def add_results(path: Path, results: Results) -> None:
-    """Add a row for each run that the file lacks. Its own rows are copied as text, so no cell of theirs changes."""
+    """Add a row for each run that the file lacks. Existing rows are copied as text, so none of them changes."""
     stored = read_results(path)
     header, rows = read_table(path)
     blanks = [""] * (len(header) - len(COLUMNS))
     new_rows = [[*run, *scores, *blanks] for run, scores in results.items() if run not in stored]
-    partial = path.with_suffix(".partial")  # renamed when whole, so that a kill cannot tear a row
+    partial = path.with_suffix(".partial")  # renamed once complete, so that a kill cannot leave half a row
     with partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
         csv.writer(file).writerows([header, *rows.values(), *new_rows])
         file.flush()
@@ -413,7 +414,7 @@ def add_results(path: Path, results: Results) -> None:
 
 
 def grid(args: Args) -> list[Run]:
-    """Every run that the flags ask for, once, seed by seed."""
+    """Every run that the flags ask for, without duplicates, in the order of their seeds."""
     shared = itertools.product(range(args.num_seeds), args.methods, args.gamma, args.epsilon)
     runs = (
         Run(method, gamma, epsilon, kappa, c, period, seed)
@@ -438,7 +439,7 @@ def has_values(out: Path, run: Run) -> bool:
 
 
 def record(batch: list[Run], values: np.ndarray, results: Results, out: Path) -> None:
-    """Score a trained batch into the results, and save it. A run that only lacked its values keeps its scores."""
+    """Score a trained batch and save it. A run that was trained again only for its Q-values keeps its scores."""
     for run, q in zip(batch, values, strict=True):
         results.setdefault(run, (mean_return(q, run.seed), q_error(q, run.gamma)))
     add_results(out / "results.csv", results)
@@ -448,7 +449,7 @@ def record(batch: list[Run], values: np.ndarray, results: Results, out: Path) ->
 
 
 def run_grid(runs: list[Run], out: Path, device: torch.device) -> Results:
-    """Train those of the runs that the folder lacks, and return the results of all of them."""
+    """Train the runs that the folder does not have yet, and return the results of all the runs."""
     results = read_results(out / "results.csv")
     todo = [run for run in runs if run not in results or (run.seed == 0 and not has_values(out, run))]
     size = 1008 if device.type == "cuda" else 42 * torch.get_num_threads()  # a CPU is fastest within its cache
@@ -479,7 +480,7 @@ class Estimate(NamedTuple):
 
 class Summary(NamedTuple):
     score: Estimate  # the mean return
-    error: Estimate  # the median Q error: one diverged seed would be the whole of a mean
+    error: Estimate  # the median Q error, since one diverged seed would dominate a mean
     seeds: int
 
 
@@ -530,7 +531,7 @@ def draw_against_period(summaries: dict[Run, Summary], measure: Literal["score",
     for line, runs in lines.items():
         axes = panels[gammas.index(line.gamma), epsilons.index(line.epsilon)]
         k = names.index(label(line))
-        # DQL has no period, so its one estimate stands at each.
+        # DQL has no period, so its one estimate is drawn at every period.
         points = {t: getattr(summaries[run], measure) for run in runs for t in periods if run.period in (t, None)}
         x = np.array(sorted(points)) * 1.04 ** (k - (len(names) - 1) / 2)  # a little apart, so that every bar shows
         y, low, high = np.array([points[t] for t in sorted(points)]).clip(max=1e30).T
@@ -541,7 +542,7 @@ def draw_against_period(summaries: dict[Run, Summary], measure: Literal["score",
         axes.set_yscale("log" if measure == "error" else "linear")
     for axes in panels.flat:
         axes.set_xticks(periods, map(str, periods))
-        axes.xaxis.minorticks_off()  # y keeps them: errors within one decade have no others
+        axes.xaxis.minorticks_off()  # y keeps its own, which are its only ticks if it spans less than a decade
         axes.grid(alpha=0.25)
     seeds = min(summary.seeds for summary in summaries.values())
     remark = f"bars: 95% intervals over {seeds} seeds" if seeds > 1 else "one seed, so no intervals"
@@ -630,7 +631,7 @@ def choose_device(args: Args) -> torch.device:
 
 
 def track(args: Args, results: Results, figures: list[Path]) -> None:
-    """The local files are the record, so a failure only warns."""
+    """Log to W&B. The results are already saved in local files, so a failure is only a warning."""
     try:
         import wandb
 
@@ -670,7 +671,7 @@ def main(argv: list[str] | None = None) -> None:
     torch.set_flush_denormal(True)  # Adam's moments for unvisited cells decay to denormals, which are slow on a CPU
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every encoding has Greek letters
-    # A dropped connection or a scheduler's signal acts as Ctrl-C does. One that is ignored (nohup) stays so.
+    # A dropped connection or a scheduler's signal acts as Ctrl-C does. An ignored signal (nohup) stays ignored.
     stops = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
     for signum in signal.Signals:
         if signum.name in stops and signal.getsignal(signum) == signal.SIG_DFL:

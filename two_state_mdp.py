@@ -2,10 +2,11 @@
 # requires-python = ">=3.11"
 # dependencies = ["matplotlib>=3.9", "numpy>=2,<3", "pydantic>=2.10,<3", "tqdm>=4.66", "tyro>=1.0,<2"]
 # ///
-"""Where linear TD diverges with no lagging network (TD), a target network (TN), FR, and the proximal step (Pro).
+"""Where linear TD diverges with no target network (TD), with one (TN), with FR, and with the proximal step (Pro).
 
 Section 4.1 of Piché et al., "Bridging the Gap Between Target Networks and Functional Regularization" (TMLR 2023).
-There are no rewards, so the true weights are 0 and the weights are the error. Pro's disk is in neither paper.
+There are no rewards, so the true weights are 0 and the weights are the error. Each method gets a disk: a polar plot
+of the error's growth over all features and sampling distributions. Pro's disk is in neither paper.
 
     python two_state_mdp.py --gamma 0.95 0.995 0.9995
 """
@@ -31,7 +32,7 @@ from tqdm import tqdm
 
 METHODS = {"td": "TD", "tn": "TN", "fr": "FR", "pro": "Pro"}
 
-# checked() holds each flag to the range on its field. Whole numbers may be typed as 1e4.
+# checked() refuses a flag that is outside the range on its field. Whole numbers may be typed as 1e4.
 WHOLE = tyro.constructors.PrimitiveConstructorSpec(
     nargs=1,
     metavar="INT",
@@ -45,15 +46,15 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 @dataclass
 class Args:
     gamma: Annotated[tuple[Fraction, ...], Field(min_length=1)] = (0.995,)
-    """discount factors, a row of disks each"""
+    """discount factors; the figure has a row of disks for each"""
     kappa: Annotated[float, Field(ge=0, le=1e100)] = 1.5
     """the weight of FR's penalty"""
     period: Annotated[int, WHOLE, Field(ge=1, le=10**15)] = 10_000
-    """updates between copies to the lagging weights (T)"""
+    """updates between two target updates (T)"""
     c: Annotated[float, Field(ge=1e-100)] = 0.2
-    """Pro's constant: each update moves the weights η/c of the way to the lagging weights; inf is TN"""
+    """Pro's constant: each update moves the weights η/c of the way to the target weights; inf gives TN"""
     learning_rate: Annotated[float, Field(ge=1e-10, le=1e100)] = 1e-3
-    """the step size (η); one under 1e-10 would be lost in rounding"""
+    """the step size (η); at least 1e-10, since a smaller step is lost in rounding"""
     resolution: Annotated[int, WHOLE, Field(ge=2, le=4000)] = 1000
     """grid points along the radius, and around the disk; at most 4000"""
     out: Path = Path("runs/two_state")
@@ -86,7 +87,7 @@ def two_states(d: Any, angle: Any) -> MDP:
 
 
 def coefficients(method: str, mdp: MDP, s: Settings) -> tuple[np.ndarray, np.ndarray]:
-    """A and B of the method's update, w ← w - η (A w - B θ), where the lagging weights θ ← w every T updates."""
+    """A and B of the method's update, w ← w - η (A w - B θ), where the target weights θ ← w every T updates."""
     weighted = mdp.features.mT * mdp.sampling[..., None, :]
     M = weighted @ mdp.features  # ΦᵀDΦ
     X = weighted @ (mdp.transitions @ mdp.features)  # ΦᵀDPΦ
@@ -105,28 +106,28 @@ def spectral_radius(method: str, mdp: MDP, s: Settings) -> np.ndarray:
     with np.errstate(divide="ignore"):
         log_radius = np.log(np.abs(np.linalg.eigvals(matrix)).max(-1)) + log_scale
     radius = np.exp(log_radius / (1 if method == "td" else s.period))
-    # Spread over a very long period, the growth rounds to 1. The next float up or down keeps the verdict.
+    # Over a very long period the growth per update rounds to 1. The next float keeps it on the right side of 1.
     return np.where(radius == 1, np.nextafter(1, 1 + np.sign(log_radius)), radius)[()]
 
 
 def scaled_iteration_matrix(method: str, mdp: MDP, s: Settings) -> tuple[np.ndarray, np.ndarray]:
-    """What multiplies the error in each period (for TD, in each update), as a matrix and the log of its scale.
+    """The matrix that multiplies the error in each period (for TD, each update), and the log of a factor taken out.
 
     The paper writes it as (I - ηA)^T (I - F) + F, with F = A⁻¹B. The T-th power of the update of the pair (w, θ)
     gives the same with no inverse, so A may be singular.
     """
     A, B = coefficients(method, mdp, s)
     n = A.shape[-1]
-    keep = np.eye(n) * B.any((-2, -1), keepdims=True)  # a θ that w never reads would only set the wrong scale
+    keep = np.eye(n) * B.any((-2, -1), keepdims=True)  # if w never reads θ, drop θ, which would distort the scale
     update = np.block([[np.eye(n) - s.learning_rate * A, s.learning_rate * B], [0 * A, keep]])
     power, log_scale = scaled_power(update, 1 if method == "td" else int(s.period))
     return power[..., :n, :n] + power[..., :n, n:], log_scale  # a period starts with θ = w
 
 
 def scaled_power(matrix: np.ndarray, exponent: int) -> tuple[np.ndarray, np.ndarray]:
-    """matrix^exponent = result * exp(log_scale), by repeated squaring, which then cannot overflow."""
+    """matrix^exponent = result * exp(log_scale), by repeated squaring. The rescaling prevents overflow."""
     multiply: Any = np.matmul
-    if matrix.shape[-1] <= 4:  # many tiny matrices multiply far faster entry by entry than one by one
+    if matrix.shape[-1] <= 4:  # for many tiny matrices, einsum is far faster than matmul
         matrix, multiply = np.asfortranarray(matrix), functools.partial(np.einsum, "...ij,...jk->...ik")
     result, log2_scale = np.eye(matrix.shape[-1]), np.zeros(matrix.shape[:-2])
     for bit in f"{exponent:b}":
@@ -161,7 +162,7 @@ def simulate(mdp: MDP, s: Settings, steps: int) -> np.ndarray:
 
 
 def disk_grid(resolution: int) -> tuple[np.ndarray, np.ndarray]:
-    """Midpoints: d as a column, and the angle as a row."""
+    """The midpoints of the grid's cells: d as a column, and the angle as a row."""
     midpoints = (np.arange(resolution) + 0.5) / resolution
     return midpoints[:, None], 2 * np.pi * midpoints[None]
 
@@ -170,7 +171,7 @@ Disks = dict[Settings, dict[str, np.ndarray]]  # [d, angle] spectral radii by me
 
 
 def compute_disks(settings: list[Settings], resolution: int) -> Disks:
-    """A strip of each disk at a time, since a point's matrices take many times the memory of its radius."""
+    """Computes each disk in strips, since a point's matrices take many times the memory of its result."""
     disks = {s: {method: np.empty((resolution, resolution)) for method in METHODS} for s in settings}
     d, angle = disk_grid(resolution)
     for s, method in tqdm(list(itertools.product(disks, METHODS)), unit="disk", leave=False):
