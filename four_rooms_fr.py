@@ -1,8 +1,8 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "filelock>=3.16", "matplotlib>=3.9", "numpy>=2,<3", "pandas>=2.2", "pydantic>=2.10,<3", "torch>=2.11,<3",
-#     "tqdm>=4.66", "tyro>=1.0,<2", "wandb>=0.31",
+#     "filelock>=3.16", "matplotlib>=3.9", "numpy>=2,<3", "pandas>=2.2", "pydantic>=2.10,<3", "scipy>=1.15",
+#     "torch>=2.11,<3", "tqdm>=4.66", "tyro>=1.0,<2", "wandb>=0.31",
 # ]
 # ///
 """Four Rooms: Q-learning with no target network (DQL), with one (TN), with FR, and with the proximal step (Pro).
@@ -37,6 +37,7 @@ import filelock
 import matplotlib
 import numpy as np
 import pandas as pd
+import scipy.stats
 import torch
 import tyro
 from matplotlib.axes import Axes
@@ -85,7 +86,7 @@ class Args:
     period: Annotated[tuple[Size, ...], ONE_OR_MORE] = (10, 100, 500)
     """steps between target updates (T)"""
     num_seeds: Annotated[Size, Field(le=10_000)] = 4
-    """runs of each setting, with seeds 0, 1, ...; at most 10,000"""
+    """runs of each setting, with seeds 0, 1, ...; at least 10 for intervals, and at most 10,000"""
     out: Path = Path("runs/four_rooms")
     """the folder for results.csv and the figures"""
     track: bool = False
@@ -357,7 +358,9 @@ def read_table(path: Path) -> Table:
         try:
             cells = pd.read_csv(io.StringIO(text, newline=""), sep=sep, engine="python", skiprows=skipped, **options)
         except (ValueError, csv.Error) as error:
-            raise unreadable(path, f"it must be a CSV file that starts with its header and closes every quote ({error})") from None
+            raise unreadable(
+                path, f"it must be a CSV file that starts with its header and closes every quote ({error})"
+            ) from None
         return cells.fillna("").to_numpy().tolist()
 
     width = len(parse(nrows=1)[0])
@@ -388,7 +391,9 @@ def read_results(path: Path) -> Results:
         except ValidationError as error:
             fault = error.errors()[0]
             i = int(fault["loc"][0])
-            cause = "a number may not hold a comma, and decimal commas must be points" if "," in cells[i] else fault["msg"]
+            cause = (
+                "a number may not hold a comma, and decimal commas must be points" if "," in cells[i] else fault["msg"]
+            )
             raise unreadable(path, f"line {line} has {cells[i]!r} as its {COLUMNS[i]} ({cause})") from None
         run, scores = Run(*values[:-2]), values[-2:]
         if results.setdefault(run, scores) != scores:
@@ -471,6 +476,8 @@ def run_grid(runs: list[Run], out: Path, device: torch.device) -> Results:
 
 # ---- The summary and the figures -------------------------------------------------------------------------------------
 
+ENOUGH_SEEDS = 10  # for an interval: most runs find the path or never arrive, and fewer seeds often agree by chance
+
 
 class Estimate(NamedTuple):
     value: float
@@ -485,11 +492,15 @@ class Summary(NamedTuple):
 
 
 def estimate(values: np.ndarray, statistic: Callable[..., Any]) -> Estimate:
-    """The statistic, and its 95% percentile bootstrap interval. One value has no interval: its ends are NaN."""
-    if len(values) == 1:
-        return Estimate(statistic(values), math.nan, math.nan)
-    resampled = statistic(np.random.default_rng(0).choice(values, (2000, len(values))), axis=1)
-    return Estimate(statistic(values), *np.quantile(resampled, [0.025, 0.975], method="nearest"))
+    """np.mean or np.median of the seeds, and its 95% interval. With too few seeds, the interval's ends are NaN."""
+    n, value = len(values), statistic(values)
+    if n < ENOUGH_SEEDS:
+        return Estimate(value, math.nan, math.nan)
+    if statistic is np.median:  # from the k-th smallest value to the k-th largest, which suits any distribution
+        k = int(scipy.stats.binom.ppf(0.025, n, 0.5))
+        return Estimate(value, *np.sort(values)[[k - 1, -k]])
+    margin = scipy.stats.t.ppf(0.975, n - 1) * scipy.stats.sem(values)
+    return Estimate(value, value - margin, value + margin)
 
 
 def summarise(results: Results) -> dict[Run, Summary]:
@@ -512,7 +523,7 @@ def label(run: Run) -> str:
 def print_table(summaries: dict[Run, Summary]) -> None:
     print(f"{'γ':>7} {'ε':>5}  {'method':<24} {'seeds':>5}  {'mean return (95% interval)':<27} median Q error")
     for run, (score, error, seeds) in sorted(summaries.items(), key=lambda item: (item[0].gamma, item[0].epsilon)):
-        interval = f"{score.value:5.2f}" + (f" ({score.low:5.2f}, {score.high:5.2f})" if seeds > 1 else "")
+        interval = f"{score.value:5.2f}" + ("" if math.isnan(score.low) else f" ({score.low:5.2f}, {score.high:5.2f})")
         print(f"{run.gamma:7g} {run.epsilon:5g}  {label(run):<24} {seeds:5}  {interval:<27} {error.value:.1e}")
 
 
@@ -545,7 +556,8 @@ def draw_against_period(summaries: dict[Run, Summary], measure: Literal["score",
         axes.xaxis.minorticks_off()  # y keeps its own, which are its only ticks if it spans less than a decade
         axes.grid(alpha=0.25)
     seeds = min(summary.seeds for summary in summaries.values())
-    remark = f"bars: 95% intervals over {seeds} seeds" if seeds > 1 else "one seed, so no intervals"
+    few = f"no intervals, since they need {ENOUGH_SEEDS} seeds"
+    remark = f"bars: 95% intervals over {seeds} seeds" if seeds >= ENOUGH_SEEDS else few
     figure.supxlabel(f"period T ({remark})", fontsize=10)
     figure.supylabel("mean return" if measure == "score" else "median of (Q − Q*)²", fontsize=10)
     figure.legend(handles.values(), handles, loc="outside right center", frameon=False)

@@ -105,11 +105,11 @@ def test_a_releases_folder_is_resumed_extended_and_drawn(release, trained, monke
 @pytest.mark.parametrize(
     ("name", "flags", "row"),
     [
-        ("four-rooms", "--paper", "0.9999 0.5 FR, κ = 0.5, T = 500 40 0.75 ( 0.69, 0.79)"),
+        ("four-rooms", "--paper", "0.9999 0.5 FR, κ = 0.5, T = 500 40 0.75 ( 0.70, 0.80)"),
         (
             "four-rooms-long",
             "--methods fr --gamma 0.9999 --kappa 0.1 0.5 1 --period 1000 2500 --num-seeds 40",
-            "0.9999 0.5 FR, κ = 1, T = 2500 40 -1.11 (-1.19, -1.01)",
+            "0.9999 0.5 FR, κ = 1, T = 2500 40 -1.11 (-1.21, -1.02)",
         ),
     ],
     ids=["paper", "long"],
@@ -213,6 +213,13 @@ def test_one_seed_has_no_interval(capsys):
     figure = rooms.draw_against_period(summaries, "score")
     assert "no intervals" in figure.get_supxlabel()
     assert [len(segment) for segment in figure.axes[0].collections[0].get_segments()] == [0]
+
+
+def test_intervals_by_hand():
+    assert rooms.estimate(np.arange(10.0), np.mean) == pytest.approx((4.5, 2.334, 6.666), abs=1e-3)  # 2.262 × 0.957
+    assert rooms.estimate(np.array([*range(9), np.inf]), np.median) == (4.5, 1, 8)  # it misses 22 times in 1,024
+    assert rooms.estimate(np.arange(1.0, 41), np.median) == (20.5, 14, 27)
+    assert np.isnan(rooms.estimate(np.arange(9.0), np.mean)[1:]).all()
 
 
 def test_errors_within_one_decade_still_have_a_scale():

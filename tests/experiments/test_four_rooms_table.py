@@ -55,7 +55,7 @@ def test_a_table_may_be_empty(text):
         (f"{HEADER}\n{ROW}".replace(",", "\t").replace(".", ","), "line 2 .*decimal commas"),
         (f"\n{HEADER}\n\n{ROW}".replace("fr,", "rf,"), "line 4 has 'rf' as its method"),
         (f"My results,,,,,,,,\n{HEADER}\n{ROW}", "line 1 has 0 columns named method"),
-        (f"sep=,\n{HEADER}\n{ROW}", "with the header first"),
+        (f"sep=,\n{HEADER}\n{ROW}", "starts with its header"),
         (f"{HEADER},seed\n{ROW},2", "line 1 has 2 columns named seed"),
         (f"{HEADER}\n{ROW}".replace("0.25", '"0,25"'), "line 2 has '0,25' as its return .*decimal commas"),
         (f"{HEADER}\n{ROW}".replace("0.25", "0,25"), "line 2 has more cells .*decimal commas"),
@@ -64,7 +64,7 @@ def test_a_table_may_be_empty(text):
         (f"{HEADER}\n{ROW}".replace(",inf", ""), "line 2 has '' as its q_error"),
         (f"{HEADER}\n{ROW}\nTotal,,,,,,,0.25,", "line 3 has 'Total' as its method"),
         (f"{HEADER}\n{ROW}\n{ROW.replace('0.25', '0.5')}", "line 3 repeats"),
-        (f'{HEADER},note\n{ROW},"open\n{ROW},', "paired quotes"),
+        (f'{HEADER},note\n{ROW},"open\n{ROW},', "closes every quote"),
     ],
 )
 def test_other_results_are_refused_with_the_cause_and_left_alone(text, cause):

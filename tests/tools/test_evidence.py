@@ -73,11 +73,11 @@ def test_the_table_of_single_runs_leaves_out_what_came_before_learning():
 
 
 def test_the_four_rooms_table_by_hand(capsys):
-    returns = {"dql,0.9,0.5,,,": (0, 0.2), "tn,0.9,0.5,,,10": (-1, 1), "pro,0.9,0.5,,0.2,10": (-1, -1)}
-    returns |= {"fr,0.9,0.5,1,,10": (0, 0, 9), "fr,0.9,0.5,1,,20": (0.5, 0.7)}  # only one setting has a third seed
+    returns = {"dql,0.9,0.5,,,": 5 * (0, 0.2), "tn,0.9,0.5,,,10": 5 * (-1, 1), "pro,0.9,0.5,,0.2,10": 10 * (-1,)}
+    returns |= {"fr,0.9,0.5,1,,10": (*10 * (0,), 99), "fr,0.9,0.5,1,,20": 5 * (0.5, 0.7)}  # only one has 11 seeds
     rows = [f"{setting},{seed},{x},0" for setting, seeds in returns.items() for seed, x in enumerate(seeds)]
     Path("results.csv").write_text("\n".join(["method,gamma,epsilon,kappa,c,period,seed,return,q_error", *rows]))
     evidence.main(Path())
     _, dql, *_, best_fr, lead = capsys.readouterr().out.strip().splitlines()[-1].strip("| ").split(" | ")
-    assert (dql, best_fr) == ("0.10 (0.00 to 0.20)", "0.60 (0.50 to 0.70)<br>κ = 1, T = 20")
+    assert (dql, best_fr) == ("0.10 (0.02 to 0.18)", "0.60 (0.52 to 0.68)<br>κ = 1, T = 20")  # t(9) × 0.1 / 3
     assert lead == "+0.50 (+0.50 to +0.50)"  # over DQL, and paired by seed
