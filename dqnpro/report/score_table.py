@@ -8,13 +8,12 @@ from typing import NamedTuple
 from dqnpro.errors import BadInput
 from dqnpro.games import letters
 from dqnpro.report.numerals import Cell, readings
-from dqnpro.report.user_table import Column, Table, is_other_number
+from dqnpro.report.user_table import SPREAD_IN_NAME, Column, Table, is_other_number
 
 LAYOUT = "the columns method, game and score"  # in this layout nothing is inferred, so it is every remedy
 # Whole names of columns, as `letters` spells them.
 METHOD = {"method", "methods", "agent", "algorithm", "algo", "model", "name"}
 SCORE = re.compile(r"(mean|average|avg|final|raw|eval|episodic|episode|score|return|reward|result|value)+s?")
-SPREAD_IN_NAME = re.compile(r"(?<=\w)\s*(\([^()]*±[^()]*\)|±\s*[\w.]+)$")  # "DQN (± std)" heads cells like 401 ± 27
 
 
 class Entry(NamedTuple):

@@ -19,13 +19,14 @@ GAME = {"game", "games", "env", "envid", "environment", "task", "title"}
 TEXT = {"note", "notes", "comment", "comments", "remark", "remarks", "source", "paper", "reference", "citation", "url"}
 OTHER_NUMBERS = set(
     """n no nr number id index rank year seed seeds run runs episodes frames steps min max low high lower upper median
-    total sum diverged""".split()
+    total sum diff difference gain improvement ratio norm normscore diverged""".split()
 )
 # Words that show, anywhere in a name, that it stands for a spread or for normalised scores.
 NOT_RAW = set(
     """std sd stdev stddev dev deviation se sem stderr err error var variance ci ± normalised normalized hns percent
     %""".split()
 )
+SPREAD_IN_NAME = re.compile(r"(?<=\w)\s*(\([^()]*±[^()]*\)|±\s*[\w.]+)$")  # "DQN (± std)" heads cells like 401 ± 27
 WHOLE = re.compile(r"\D?\d+")  # with any kind of sign
 
 
@@ -35,7 +36,7 @@ class Column(NamedTuple):
 
     @property
     def name(self) -> str:
-        return " ".join(self.header.text.split())
+        return SPREAD_IN_NAME.sub("", " ".join(self.header.text.split()))
 
     @property
     def is_text(self) -> bool:

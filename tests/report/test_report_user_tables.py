@@ -46,6 +46,7 @@ def read(text, reader=read_scores, encoding="utf-8"):
         "sep=; / game;DQN / Seaquest;5286 / Pong;-18.9",
         "| game | DQN | / |---|---:| / | Seaquest | **5286** | / | Pong | -18.9 |",
         "method,game,score / ＤＱＮ\0,Seaquest,5286 / DQN,Pong,-18.9",
+        "method,game,score ± std / DQN,Seaquest,5286 ± 3 / DQN,Pong,-18.9 +/- 1",
         "DQN,game / 5.286e3,Seaquest / -18.9,Pong",
     ],
 )
