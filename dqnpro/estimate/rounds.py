@@ -78,6 +78,6 @@ def time_pilots(jobs: list[Job], resources: Resources, at_once: int) -> list[Tim
     rounds = math.ceil(len(jobs) / at_once)
     timings: list[Timed] = []
     for i in range(rounds):
-        say(f"timing {at_once} pilots at once, round {i + 1} of {rounds}")
+        say(f"timing the methods, {at_once} at a time: round {i + 1} of {rounds}")
         timings += run_round([jobs[(i * at_once + slot) % len(jobs)] for slot in range(at_once)], resources)
     return timings[: len(jobs)]
