@@ -14,7 +14,8 @@ import numpy as np
 import scipy.stats
 import tyro
 
-sys.path[:0] = [str(Path(__file__).parents[1]), "."]  # the second for an id like my_module:Maze-v0
+sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.append(".")  # for an id like my_module:Maze-v0
 from dqnpro.report.references import DEFAULT_TIME_LIMIT, SHIPPED
 
 
