@@ -1,7 +1,7 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "filelock>=3.16", "gymnasium>=1.2,<2", "numpy>=2,<3", "opencv-python-headless>=4.10",
+#     "filelock>=3.24", "gymnasium>=1.2,<2", "numpy>=2,<3", "opencv-python-headless>=4.10",
 #     "pydantic>=2.10,<3", "pygame-ce>=2.5", "tensorboard>=2.18", "torch>=2.11,<3", "tqdm>=4.66",
 #     "tyro>=1.0,<2", "wandb>=0.31",
 # ]
@@ -41,11 +41,12 @@ import traceback
 import warnings
 import zipfile
 import zlib
-from collections import defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from importlib.metadata import version
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Annotated, Any, Literal, NamedTuple, get_args
@@ -61,6 +62,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import tyro
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from pydantic import Field, TypeAdapter, ValidationError
 from torch import Tensor, nn
 from tqdm import tqdm
@@ -95,6 +97,13 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 JSON = tyro.constructors.PrimitiveConstructorSpec(
     1, "JSON", lambda words: json.loads(words[0]), lambda x: isinstance(x, dict), lambda x: [json.dumps(x)]
 )
+SIZES: Any = tyro.constructors.PrimitiveConstructorSpec(  # 120 84, or [120, 84] as a W&B sweep writes it
+    "*",
+    "INT ...",
+    lambda words: [int(x) for x in re.findall(r"[^][,\s]+", " ".join(words))],
+    np.iterable,
+    lambda x: list(map(str, x)),
+)
 
 
 # A field with no default takes its value from PRESETS. checked(args) checks the ranges, and calls any __post_init__.
@@ -120,7 +129,7 @@ class Args:
     """steps after which an episode is cut off (None: the environment's own limit, or 10000 if it has none)"""
     obs_layout: Literal["auto", "vector", "channels-first", "channels-last"] = "auto"
     """whether an observation is an image, and where its channels are (auto: as its shape shows)"""
-    hidden_sizes: list[Size] | None = None
+    hidden_sizes: Annotated[list[Size], SIZES] | None = None
     """the dense layers (None: 120 84 for a vector, 128 for a small image, 512 for a large one)"""
 
     # Learning
@@ -197,7 +206,7 @@ class Args:
     cuda: bool = True
     """use a GPU if there is one"""
     cuda_graphs: bool = False
-    """replay the update and the greedy action as CUDA graphs, in which a Python number never changes"""
+    """replay the update and the greedy action as CUDA graphs"""
     torch_deterministic: bool = True
     """use only cuDNN's deterministic kernels"""
     save_model: bool = True
@@ -212,6 +221,10 @@ class Args:
     def __post_init__(self) -> None:
         if not self.c >= self.learning_rate:
             raise BadInput(f"--c must be at least --learning-rate ({self.learning_rate:g}), so that α/c ≤ 1")
+        if self.double and self.bootstrap == "online" and not stored_config(self):  # a stored run still resumes
+            raise BadInput("--double does nothing with --bootstrap online, which has only one network to ask")
+        if "max_episode_steps" in self.env_kwargs:
+            raise BadInput("give max_episode_steps as the flag --max-episode-steps, and not in --env-kwargs")
 
 
 def make_gym_env(args: Args, **options: Any) -> gym.Env:
@@ -369,13 +382,13 @@ def epsilon_greedy(greedy: Callable[[Tensor], Any], env: "Env", epsilon: float, 
 def train(args: Args) -> Path:
     """Train, or resume the run in args.run_dir. Returns the run's folder."""
     args = checked(args)
-    if args.double and args.bootstrap == "online" and not stored_config(args):  # a stored run still resumes
-        raise BadInput("--double does nothing with --bootstrap online, which has only one network to ask")
     if args.run_dir and has_finished(args.run_dir, args):
         return conclude(args.run_dir)
 
     rng = random_stream(args, "exploration")
+    check_seeding(args)
     env = Env(args, random_stream(args, "game"))
+    check_memory(args, *memory_parts(args, env.obs), "--hidden-sizes or --batch-size")
     agent = make_agent(args, env)
     replay = Replay(args, random_stream(args, "replay"), env, agent.device)
     greedy, update = OnDevice(agent, agent.greedy), OnDevice(agent, agent.update)  # these move their input to the GPU
@@ -453,10 +466,10 @@ def random_stream(args: Args, purpose: str, step: int = 0) -> np.random.Generato
     return np.random.default_rng(np.random.SeedSequence(args.seed, spawn_key=(zlib.crc32(purpose.encode()), step)))
 
 
-def seed_globals(seed: int) -> None:
-    """The streams that only a user's code draws from. Each game seeds them anew, so that it can be played again."""
+def seed_globals(seed: int, seed_torch: Callable[[int], Any] = torch.manual_seed) -> None:
     np.random.seed(seed % 2**32)
     random.seed(seed)
+    seed_torch(seed)
 
 
 def global_streams(device: torch.device) -> dict[str, Any]:
@@ -467,6 +480,94 @@ def global_streams(device: torch.device) -> dict[str, Any]:
     return streams
 
 
+@contextmanager
+def generators_restored(device: str | torch.device = "cpu") -> Iterator[None]:
+    """Leave the global generators as they were, whatever is drawn or seeded meanwhile."""
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with ExitStack() as stack, torch.random.fork_rng(gpus):
+        stack.callback(restored, streams := global_streams(torch.device(device)), packed(streams))
+        yield
+
+
+train = generators_restored()(train)  # so that a loop around it can draw its own trials
+
+
+class OwnGenerators:
+    """Within `with`, these replace the global generators, so that the environment shares none with the agent."""
+
+    def __init__(self) -> None:
+        self.held: Any = np.random.MT19937(), random.getstate(), torch.get_rng_state()
+
+    def swap(self, *_: Any) -> None:
+        numpy, python, cpu = self.held
+        self.held = get_bit_generator(), random.getstate(), torch.get_rng_state()
+        set_bit_generator(numpy)
+        random.setstate(python)
+        torch.set_rng_state(cpu)
+
+    __enter__ = __exit__ = swap
+
+
+# ---- Environment state -----------------------------------------------------------------------------------------------
+
+
+class Resumable:
+    """A checkpoint holds the state before the last reset (the origin) and the actions since (the history), which
+    resuming plays again. Given training's wrapper statistics, an environment holds them fixed, for evaluation."""
+
+    def __init__(self: Any, args: Args, rng: np.random.Generator, statistics: Any = None) -> None:
+        self.args, self.rng, self.generators = args, rng, OwnGenerators()
+        self.finished: list[dict[str, float]] = []  # each episode's results, until the caller takes them
+        with self.generators:
+            seed_globals(args.seed, torch.default_generator.manual_seed)
+            added = self.build()  # the wrappers that can have statistics
+        self.added = {f"{i} {type(x).__name__}": x for i, x in enumerate(added)}
+        self.at_first = copy.deepcopy(packed(self.added))
+        if statistics is not None:
+            self.freeze(statistics)
+        self.new_game()
+
+    def start_history(self: Any, origin: dict[str, Any], seed: int) -> None:
+        self.origin = {"rng": self.rng.bit_generator.state, "wrappers": copy.deepcopy(packed(self.wrappers))} | origin
+        self.history: list[int] = []
+        self.env.action_space.seed(seed)
+        with self.generators:
+            seed_globals(seed, torch.default_generator.manual_seed)
+
+    def state_dict(self: Any) -> dict[str, Any]:
+        return self.origin | {"actions": self.history, "steps": len(self.history), "obs": self.obs}
+
+    def load_state_dict(self: Any, state: dict[str, Any]) -> bool:
+        self.rng.bit_generator.state = state["rng"]
+        restored(dict(self.wrappers), state.get("wrappers", {}))
+        self.new_game(state)
+        for action in state["actions"][: state.get("steps")]:
+            self.advance(action)
+        if parted := bool(self.finished) or not np.array_equal(self.obs, restored(None, state.get("obs", self.obs))):
+            warn(f"{self.args.env_id} did not repeat the episode in progress, so the run differs from an unbroken one")
+        return not parted
+
+    def statistics(self) -> dict[str, Any]:
+        """What has changed in the wrappers since they were made, such as running means."""
+        statistics: dict[str, Any] = {}
+        for key, attributes in packed(self.added).items():
+            for name, x in attributes.items():
+                now, at_first = restored(None, x), restored(None, self.at_first[key].get(name))
+                if pickle.dumps(now) != pickle.dumps(at_first):  # which compares arrays too, however nested
+                    statistics.setdefault(key, {})[name] = x
+        return statistics
+
+    def freeze(self, statistics: dict[str, Any]) -> None:
+        if lost := statistics.keys() - self.added.keys():
+            raise BadInput(f"make_gym_env lacks a wrapper that the model was trained with (number {min(lost)})")
+        restored(dict(self.added), statistics)
+        for key, wrapper in self.added.items():
+            if hasattr(wrapper, "update_running_mean"):
+                wrapper.update_running_mean = key not in statistics
+                if key not in statistics:
+                    warn(f"{type(wrapper).__name__} starts empty: no wrappers.pt beside the model has its statistics")
+
+
 # ---- Environment -----------------------------------------------------------------------------------------------------
 
 PACKAGES = ("torch", "numpy", "gymnasium")  # config.json has their versions
@@ -474,19 +575,22 @@ SIBLINGS: set[str] = set()  # no other script has this one's environment
 API = "reset(seed, options) returns (obs, info), and step returns (obs, reward, terminated, truncated, info)"
 
 
-class Env:
-    """The agent's side of make_gym_env. A game is one episode.
-    Given the statistics of training's wrappers, it is for evaluation, and holds them fixed."""
+class Env(Resumable):
+    """The agent's side of make_gym_env."""
 
     def __init__(self, args: Args, rng: np.random.Generator, statistics: dict[str, Any] | None = None) -> None:
-        seed_globals(args.seed)
-        self.args, self.rng = args, rng
-        self.finished: list[dict[str, float]] = []  # each episode's results, until the caller takes them
         self.video: cv2.VideoWriter | None = None
-        self.on_restart: Callable[[np.ndarray], None] = lambda obs: None  # for the replay; see load_state_dict
+        self.on_restart: Callable[[np.ndarray], None] = lambda obs: None  # for the replay buffer
         self.is_open = True
         try:
-            self.open(statistics)
+            super().__init__(args, rng, statistics)
+            actions = self.env.action_space  # only now, since a reset may change a space
+            if not isinstance(actions, gym.spaces.Discrete):
+                advice = "choose another, such as CartPole-v1, or make them so with a wrapper in make_gym_env"
+                raise BadInput(f"{args.env_id} has {type(actions).__name__} actions, and DQN needs Discrete; {advice}")
+            self.first_action, self.num_actions = int(actions.start), int(actions.n)
+            if args.capture_video:
+                self.picture()  # if it cannot render, say so now and not at the end of the run
         except Exception as error:
             self.close()
             if isinstance(error, BadInput | RunFailed):
@@ -495,24 +599,15 @@ class Env:
             cause = f"{error!r:.400}, at {Path(place.filename).name}:{place.lineno}"
             raise BadInput(f"{args.env_id} does not start: {cause}. Its arguments go in --env-kwargs; {API}") from error
 
-    def open(self, statistics: dict[str, Any] | None) -> None:
-        args = self.args
-        rendering = {"render_mode": "rgb_array"} if args.capture_video else {}
-        self.env: Any = make_gym_env(args, **args.env_kwargs | rendering)
+    def build(self) -> list[gym.Wrapper]:
+        rendering = {"render_mode": "rgb_array"} if self.args.capture_video else {}
+        self.env: Any = make_gym_env(self.args, **self.args.env_kwargs | rendering)
         self.wrappers = wrappers_of(self.env)
         self.env, self.scorer = with_scorer(self.env)
         self.has_limit = self.env.has_wrapper_attr("_max_episode_steps")
-        self.at_first = copy.deepcopy(packed(self.wrappers))
-        if statistics is not None:
-            self.freeze(statistics)
-        self.new_game()
-        actions = self.env.action_space  # only now, since a reset may change a space
-        if not isinstance(actions, gym.spaces.Discrete):
-            advice = "choose another, such as CartPole-v1, or make them so with a wrapper in make_gym_env"
-            raise BadInput(f"{args.env_id} has {type(actions).__name__} actions, and DQN needs Discrete ones; {advice}")
-        self.first_action, self.num_actions = int(actions.start), int(actions.n)
-        if args.capture_video:
-            self.picture()  # if it cannot render, say so now and not at the end of the run
+        if not self.wrappers and type(self.env.unwrapped).__module__.startswith("gymnasium."):
+            self.generators: Any = nullcontext()  # these use no global generator, and a swap would slow them
+        return list(self.wrappers.values())
 
     @functools.cached_property
     def reader(self) -> "ObservationReader":
@@ -520,38 +615,32 @@ class Env:
 
     def advance(self, action: int) -> tuple[float, np.ndarray, bool, bool]:
         """Take a step, and start the next episode if this one ends."""
-        obs, reward, terminated, truncated, info = self.env.step(self.first_action + action)
+        with self.generators:
+            obs, reward, terminated, truncated, info = self.env.step(self.first_action + action)
         self.history.append(int(action))
         self.obs = next_obs = self.reader.read(obs)
         self.check_finite(reward + self.scorer.score)
         if self.video is not None:
             self.video.write(cv2.resize(self.picture(), self.frame_size, interpolation=cv2.INTER_NEAREST))
-        if len(self.history) == (self.args.max_episode_steps or 10_000) and not self.has_limit:
-            if not (terminated or truncated or self.args.max_episode_steps):
-                warn("an episode was cut off and scored at 10,000 steps; --max-episode-steps sets that limit")
-            truncated = True
-        if terminated or truncated:
+        at_limit = len(self.history) == (self.args.max_episode_steps or 10_000) and not self.has_limit
+        if terminated or truncated or at_limit:
             self.finished.append({"episodic_return": self.scorer.score, "episodic_length": len(self.history)})
+            if not (terminated or truncated or self.args.max_episode_steps):
+                warn("an episode was truncated and scored at 10,000 steps; --max-episode-steps sets that limit")
+                self.finished[-1]["hit_step_limit"] = 1
             if info.get("is_success") is not None:
                 self.finished[-1]["is_success"] = int(bool(info["is_success"]))
             self.new_game()
-        return float(reward), next_obs, bool(terminated), bool(truncated)
+        return float(reward), next_obs, bool(terminated), bool(truncated or at_limit)
 
     def new_game(self, origin: dict[str, Any] | None = None) -> None:
-        """A checkpoint holds the episode's seed and the state before it (the origin) and the actions since (the
-        history), and a resumed run plays them again."""
-        self.origin = origin or {
-            "seed": int(self.rng.integers(2**31)),
-            "rng": self.rng.bit_generator.state,
-            "wrappers": copy.deepcopy(packed(self.wrappers)),
-        }
-        self.history: list[int] = []
-        seed_globals(self.origin["seed"])
-        self.env.action_space.seed(self.origin["seed"])
+        origin = origin or {"seed": int(self.rng.integers(2**31))}
+        self.start_history(origin, origin["seed"])
         if "MinAtar/" in self.args.env_id:
             self.env.unwrapped.game.last_action = 0  # or its sticky action would outlive the reset
         self.scorer.score = 0.0
-        obs, _ = self.env.reset(seed=self.origin["seed"])
+        with self.generators:
+            obs, _ = self.env.reset(seed=origin["seed"])
         self.obs = self.reader.read(obs)
         self.check_finite(0.0)
 
@@ -559,54 +648,19 @@ class Env:
         """Otherwise the method would be blamed, as diverged."""
         if not math.isfinite(reward) or np.count_nonzero(np.isfinite(self.obs)) < self.obs.size:
             what = "an observation" if math.isfinite(reward) else "a reward"
-            raise RunFailed(f"{self.args.env_id} gave {what} that is not finite, at step {len(self.history)} of a game")
+            raise RunFailed(f"{self.args.env_id} gave {what} that is not finite, at step {len(self.history)}")
 
-    def state_dict(self) -> dict[str, Any]:
-        return self.origin | {"actions": self.history, "steps": len(self.history), "obs": self.obs}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rng.bit_generator.state = state["rng"]
-        restored(dict(self.wrappers), state.get("wrappers", {}))
-        self.new_game(state)
-        for action in state["actions"][: state.get("steps")]:
-            self.advance(action)
-        if self.finished or not np.array_equal(self.obs, restored(None, state["obs"])):
-            warn(f"{self.args.env_id} did not repeat the episode in progress, so the run resumes with a new one")
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        if not (repeated := super().load_state_dict(state)):  # a live simulator goes on with a new episode
             self.finished.clear()
             self.new_game()
             self.on_restart(self.obs)
-
-    def statistics(self) -> dict[str, Any]:
-        """What has changed in the wrappers since they were made, such as running means. The rest is their settings."""
-        statistics: dict[str, Any] = {}
-        for key, attributes in packed(self.wrappers).items():
-            for name, x in attributes.items():
-                now, at_first = restored(None, x), restored(None, self.at_first[key].get(name))
-                if pickle.dumps(now) != pickle.dumps(at_first):  # which compares arrays too, however nested
-                    statistics.setdefault(key, {})[name] = x
-        return statistics
-
-    def freeze(self, statistics: dict[str, Any]) -> None:
-        if lost := statistics.keys() - self.wrappers.keys():
-            raise BadInput(f"make_gym_env lacks a wrapper that the model was trained with (number {min(lost)})")
-        restored(dict(self.wrappers), statistics)
-        for key, wrapper in self.wrappers.items():
-            if hasattr(wrapper, "update_running_mean"):
-                wrapper.update_running_mean = key not in statistics
-                if key not in statistics:
-                    warn(f"{type(wrapper).__name__} starts empty: no wrappers.pt beside the model has its statistics")
+        return repeated
 
     @property
     def facts(self) -> dict[str, Any]:
         """For config.json, so that a report can tell two tasks of one name apart."""
-        spec, kind = gym.spec(self.args.env_id.rpartition(":")[2]), type(self.env.unwrapped)
-        kwargs = json.dumps(spec.kwargs | self.args.env_kwargs, default=lambda x: re.sub(r" at 0x\w+", "", repr(x)))
-        checksum = None
-        with suppress(OSError, TypeError, SyntaxError):  # a notebook's class has no source
-            source = inspect.getsource(kind if kind.__module__ == __name__ else sys.modules[kind.__module__])
-            code = ast.unparse(ast.parse(source)).replace('"', "'")  # which drops comments and layout
-            checksum = zlib.crc32(f"{code} {spec.max_episode_steps}".encode())
-        return {"environment": {"kwargs": json.loads(kwargs, parse_constant=str), "code": checksum}}
+        return task_facts(self.args, type(self.env.unwrapped))
 
     def picture(self) -> np.ndarray:
         rgb = np.asarray(self.env.render())
@@ -673,6 +727,83 @@ def find_game(env_id: str) -> str:
         nearest = ", ".join(difflib.get_close_matches(name, gym.registry, cutoff=0))
         raise BadInput(f"--env-id {env_id!r} is unknown; the nearest are {nearest}, and your own is package:Name-v0")
     return env_id.strip()
+
+
+# ---- Task ------------------------------------------------------------------------------------------------------------
+
+
+def check_seeding(args: Args) -> None:
+    """Training and evaluation each build the environment, so two copies of it must play alike."""
+
+    def trial(env: Env) -> list[int]:
+        env.rng = random_stream(args, "trial")
+        env.new_game()
+        return [zlib.crc32(pickle.dumps(env.advance(int(x)))) for x in env.rng.integers(env.num_actions, size=200)]
+
+    if stored_config(args):  # a stored run goes on as it is
+        return
+    with closing(Env(args, random_stream(args, "game"))) as env:
+        first = trial(env)
+    with closing(Env(args, random_stream(args, "game"))) as env:
+        if (second := trial(env)) != first:
+            fault = f"the seed does not fix {args.env_id}"
+            if trial(env) == second:
+                raise BadInput(f"{fault}, which draws its task when it is built; give it one task in --env-kwargs")
+            warn(f"{fault}, so the run can neither be repeated nor resumed exactly")
+
+
+def task_facts(args: Args, kind: type) -> dict[str, Any]:
+    """The environment's arguments, and a checksum of each version of its code that the run has had."""
+    package, _, name = args.env_id.rpartition(":")
+    spec, module = gym.spec(name), sys.modules[kind.__module__]
+    kwargs = json.dumps(spec.kwargs | args.env_kwargs, default=lambda x: re.sub(r" at 0x\w+", "", repr(x)))
+    environment, versions = {"kwargs": json.loads(kwargs, parse_constant=str), "code": None}, []
+    with suppress(OSError, TypeError, SyntaxError):  # a notebook's class has no source
+        tree = ast.parse(inspect.getsource(kind if kind.__module__ == __name__ else module))
+        environment["code"] = checksum(f"{ast.unparse(tree)} {spec.max_episode_steps}")  # as version 0.3 had it
+        trees = own_modules([package, *imports_in(tree, module.__package__)]) | {kind.__module__: tree}
+        versions = [checksum(f"{''.join(sorted(map(without_docstrings, trees.values())))} {spec.max_episode_steps}")]
+    has_trained = args.eval_model or (args.run_dir and (args.run_dir / "checkpoint.pt").exists())
+    stored = stored_config(args) if has_trained else {}
+    started = stored.get("environment", environment)
+    earlier = stored.get("env_versions", list({started["code"]} - {environment["code"], None}))
+    if earlier and versions and earlier[-1:] != versions:
+        warn(f"the code of {args.env_id} has changed since the run trained on it")
+    return {"environment": started, "env_versions": list(dict.fromkeys(earlier + versions))}
+
+
+def own_modules(names: list[str]) -> dict[str, ast.Module]:
+    """The user's own among these modules, and among all that those import."""
+    trees: dict[str, ast.Module] = {}
+    for name in names:  # the list grows meanwhile
+        with suppress(ImportError, AttributeError, TypeError, ValueError):  # not every imported name is a module
+            top = name.partition(".")[0]
+            if not (name in trees or top in {__name__, *sys.stdlib_module_names} or "-packages" in str(find_spec(top))):
+                spec: Any = find_spec(name)
+                trees[name] = ast.parse(spec.loader.get_source(name))
+                names += imports_in(trees[name], spec.parent)
+    return trees
+
+
+def imports_in(tree: ast.Module, package: str | None) -> Iterator[str]:
+    yield package or ""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (x.name for x in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield (base := resolve_name("." * node.level + (node.module or ""), package))
+            yield from (f"{base}.{x.name}" for x in node.names)
+
+
+def without_docstrings(tree: ast.Module) -> str:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return ast.unparse(tree)  # which drops comments and layout
+
+
+def checksum(code: str) -> int:
+    return zlib.crc32(code.replace('"', "'").encode())  # Pythons differ in the quotes that they unparse
 
 
 # ---- Observations ----------------------------------------------------------------------------------------------------
@@ -761,7 +892,6 @@ class Replay:
     ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 
     def __init__(self, args: Args, rng: np.random.Generator, env: Env, device: torch.device) -> None:
-        check_memory(args, *memory_parts(args, env.obs))
         self.rng, self.buffer_size, self.n_step, self.gamma = rng, args.buffer_size, args.n_step, args.gamma
         self.observations, self.next_observations = np.zeros((2, args.buffer_size, *env.obs.shape), env.obs.dtype)
         self.actions = np.zeros((args.buffer_size, 1), np.int64)
@@ -826,7 +956,8 @@ class Replay:
 
 def memory_parts(args: Args, obs: np.ndarray) -> tuple[int, int]:
     """In bytes: the process with an update, and a step of the replay with its copy in a checkpoint."""
-    return 600_000_000 + args.batch_size * (10_000 + 200 * obs.size), 2 * (2 * obs.nbytes + 20)
+    weights = sum(a * b for a, b in itertools.pairwise([obs.size, *(args.hidden_sizes or [])]))
+    return 600_000_000 + 20 * weights + args.batch_size * (10_000 + 200 * obs.size), 2 * (2 * obs.nbytes + 20)
 
 
 def memory_needed(args: Args) -> int:
@@ -850,11 +981,11 @@ def memory_limit() -> int:
     return min(limits)
 
 
-def check_memory(args: Args, without_replay: int, for_a_step: int) -> None:
+def check_memory(args: Args, without_replay: int, for_a_step: int, sizes: str = "--batch-size") -> None:
     """Refuse at the start a run that would be killed hours in."""
     room = (memory_limit() - without_replay) // for_a_step
     if min(args.buffer_size, args.total_timesteps) > room:
-        remedy = f"--buffer-size must be at most {room}" if room > 0 else "--batch-size must be smaller"
+        remedy = f"--buffer-size must be at most {room}" if room > 0 else f"{sizes} must be smaller"
         raise BadInput(f"{remedy} to fit in the {memory_limit() / 1e9:.1f} GB of memory that this process may use")
 
 
@@ -871,8 +1002,8 @@ def find_device(args: Args) -> torch.device:
         (torch.ones(1, device=name) + 1).item()  # a GPU can be listed and still lack kernels or a driver
     except Exception as error:
         if args.device is not None:
-            raise BadInput(f"--device {name} cannot be used: {error!r:.200}") from error
-        warn(f"using the CPU, since torch can use no GPU: {error!r:.200}; --device cpu hides this warning")
+            raise BadInput(f"--device {name} cannot be used: {error!s:.200}") from error
+        warn(f"using the CPU, since torch can use no GPU ({error!s:.200}); --device cpu hides this warning")
         name = "cpu"
     return torch.device(name)
 
@@ -881,7 +1012,7 @@ def make_agent(args: Args, env: Env) -> Agent:
     device = find_device(args)
     if is_cuda(device) and device.index is not None:
         torch.cuda.set_device(device)  # streams and graphs belong to the current GPU
-    torch.manual_seed(random_stream(args, "weights").integers(2**63))
+    seed_globals(int(random_stream(args, "weights").integers(2**63)))
     torch.backends.cudnn.deterministic = args.torch_deterministic
     torch.empty(31 << 20, dtype=torch.uint8)  # freeing it raises glibc's mmap threshold, so updates reuse memory
     network: Any = make_network(args, env)
@@ -904,31 +1035,46 @@ def choose_threads(stack: ExitStack, args: Args, agent: Agent) -> None:
         torch.set_num_threads(stored_config(args).get("threads", min(available, 4) if is_large else 1))
 
 
+def python_numbers(agent: Agent) -> list[Any]:
+    """The counters, rates and settings that a CUDA graph would freeze."""
+    parts = [agent, *vars(agent).values(), *agent.q_network.modules()]
+    places = [getattr(x, "__dict__", {}) for x in parts]
+    places += [group for place in places for group in place.get("param_groups", [])]
+    return [x for place in places for x in place.values() if isinstance(x, int | float | np.number)]
+
+
 class OnDevice:
-    """Calls a function of a tensor or a Batch on the agent's device; if asked, by replaying a CUDA graph of it."""
+    """Calls a function of a tensor or a Batch on the agent's device. With --cuda-graphs it replays a graph of the
+    function, but only while the agent's Python numbers stay as they were recorded."""
 
     def __init__(self, agent: Agent, function: Callable[[Any], Any]) -> None:
-        self.function, self.device = function, agent.device
+        self.agent, self.function, self.device = agent, function, agent.device
         self.must_send = is_cuda(agent.device) or agent.device.type != "cpu"
         self.stream = torch.cuda.Stream() if agent.graphs else None  # a shared one would share cuBLAS's workspace
-        self.graph = torch.cuda.CUDAGraph() if agent.graphs else None
-        self.calls = 0
-        self.inputs: list[Tensor] = []  # a graph always reads the same memory,
-        self.output: Any = None  # and always writes the same
+        self.numbers: list[Any] = []
+        self.changes, self.wait = 0, 10  # a capture waits for this many calls with no change
+        self.inputs: list[Tensor] = []  # a graph always reads the same memory
 
     def __call__(self, data: Tensor | Batch) -> Any:
         if self.must_send:
             data = Batch(*self.send(data)) if isinstance(data, Batch) else self.send([data])[0]
-        if self.graph is None:
+        if self.stream is None:
             return self.function(data)
-        self.calls += 1
-        if self.calls <= 3:  # capture needs a warm-up on a side stream; real calls serve, so no update is added
+        if (numbers := python_numbers(self.agent)) != self.numbers:
+            self.numbers, self.changes, self.eager_calls_left = numbers, self.changes + 1, self.wait
+            if self.changes == 10 and isinstance(data, Batch):
+                warn("updates run without a CUDA graph while a Python number of the agent keeps changing")
+        self.eager_calls_left -= 1
+        if self.eager_calls_left >= 3:
+            return self.function(data)
+        if self.eager_calls_left >= 0:  # capture needs a warm-up on a side stream, and real calls serve
             torch.cuda.synchronize()
             with torch.cuda.stream(self.stream):
                 output = self.function(data)
             torch.cuda.synchronize()
             return output
-        if self.calls == 4:
+        if self.eager_calls_left == -1:
+            self.graph, self.wait = torch.cuda.CUDAGraph(), min(2 * self.wait, 500)  # since a capture is slow
             with torch.cuda.graph(self.graph, stream=self.stream):  # records the work without doing it
                 self.output = self.function(data)
         self.graph.replay()
@@ -959,8 +1105,8 @@ def evaluate(
     args: Args, agent: Agent, greedy: OnDevice, env: Env, videos: list[Path], each_step: Callable[[], None]
 ) -> list[dict[str, float]]:
     """Play whole games in an environment of their own, and close it. Returns a row of the log for each."""
-    torch.manual_seed(random_stream(args, "policy").integers(2**63))
-    policy = cached(greedy) if is_repeatable(agent, env.obs) else greedy
+    seed_globals(int(random_stream(args, "policy").integers(2**63)))
+    policy = cached(agent, greedy, env.obs)
     with closing(env):
         for game in range(args.eval_episodes):
             if videos:
@@ -974,48 +1120,57 @@ def evaluate(
     return [{f"eval/{name}": x for name, x in game.items() if name != "episodic_length"} for game in env.finished]
 
 
-@torch.no_grad()
-def is_repeatable(agent: Agent, obs: np.ndarray) -> bool:
-    """Whether greedy is still the plain argmax, of a network that has no noise or memory."""
-    batch = torch.from_numpy(obs)[None].to(agent.device)
-    is_plain = inspect.unwrap(agent.greedy).__code__.co_names == ("q_network", "argmax")
-    return is_plain and torch.equal(agent.q_network(batch), agent.q_network(batch))
-
-
-def cached(greedy: OnDevice) -> Callable[[Tensor], int]:
-    """A stuck policy sees the same few observations until the cut-off."""
+def cached(agent: Agent, greedy: OnDevice, first_obs: np.ndarray) -> Callable[[Tensor], Any]:
+    """A stuck policy sees the same few observations until the time limit. Its actions are reused only if the
+    agent has no added state, its network repeats itself, and acting has drawn no random number."""
+    batch = torch.from_numpy(first_obs)[None].to(agent.device)
     answer_for: Callable[[bytes], list[int]] = functools.lru_cache(256)(lambda obs_bytes: [])
 
+    def generator_states() -> bytes:
+        states = [x.getstate() if x is random else x.get_state() for x in global_streams(agent.device).values()]
+        return pickle.dumps([x.numpy() if isinstance(x, Tensor) else x for x in states])
+
     def policy(obs: Tensor) -> int:
-        if not (answer := answer_for(obs.numpy().tobytes())):
-            answer.append(int(greedy(obs)))
+        if not (answer := answer_for(obs.numpy().tobytes())) or generator_states() != at_first:
+            answer[:] = [int(greedy(obs))]
         return answer[0]
 
-    return policy
+    at_first = generator_states()
+    with suppress(TypeError), torch.no_grad():  # a changed network may take or give more than one tensor
+        if not added_state(agent) and torch.equal(agent.q_network(batch), agent.q_network(batch)):
+            return policy
+    return greedy
 
 
 def video_paths(args: Args, folder: Path, name: str) -> list[Path]:
     return [folder / "videos" / f"{name}-{game + 1}.webm" for game in range(args.eval_episodes) if args.capture_video]
 
 
+@generators_restored()
 def load_model(args: Args) -> tuple[Agent, Env]:
-    """The agent with the weights in args.eval_model, and the environment in which its run evaluated them."""
+    """The agent that args.eval_model stores, and the environment in which its run evaluated it."""
     args = checked(args)
     model = Path(args.eval_model or "")
     try:
-        saved, beside = dict(load(model)), model.with_name("wrappers.pt")
-        statistics = saved.get("statistics", load(beside) if beside.exists() else {})
+        if "q_network" not in (saved := dict(load(model))):  # unlike a snapshot, model.pt has the rest beside it
+            beside = {name: load(path) for name in ("agent.pt", "wrappers.pt") for path in model.parent.glob(name)}
+            saved = beside.get("agent.pt", {}) | {"q_network": saved, "statistics": beside.get("wrappers.pt", {})}
     except (RunFailed, TypeError) as error:
         raise BadInput(f"--eval-model {model} is no model, checkpoint or snapshot: {error}") from error
-    env = Env(args, random_stream(args, "evaluation", args.total_timesteps), statistics)
+    env = Env(args, random_stream(args, "evaluation", args.total_timesteps), saved.get("statistics", {}))
     agent = make_agent(args, env)
+    if "added" not in saved and added_state(agent):
+        warn(f"{model} has no agent.pt, so the agent acts with untrained {', '.join(added_state(agent))}")
     try:
-        agent.q_network.load_state_dict(saved.get("q_network", saved))  # checkpoints and snapshots hold more
+        restored(agent, saved.get("added", {}), agent.device)
+        agent.target_network.load_state_dict(saved.get("target_network", saved["q_network"]))
+        agent.q_network.load_state_dict(saved["q_network"])
     except RuntimeError as error:
         raise BadInput(f"--eval-model {model} does not fit {args.env_id}'s network; give its run's flags") from error
     return agent, env
 
 
+@generators_restored()
 def play(args: Args) -> list[float]:
     """Play the weights in args.eval_model, and return the scores."""
     args = checked(args)
@@ -1113,12 +1268,12 @@ class Tracker:
 
             self.wandb: Any = wandb
             if wandb.run is None:  # a run that the caller opened is the caller's to finish
-                group = f"{config['env_id']}__{config['exp_name']}"
+                group = config["wandb_group"] or f"{config['env_id']}__{config['exp_name']}"
                 run = wandb.init(
                     entity=config["wandb_entity"],
                     project=config["wandb_project_name"],
-                    group=config["wandb_group"] or group,
-                    name=f"{group}__{config['seed']}",
+                    group=group if len(group) <= 128 else f"{group[:119]}-{zlib.crc32(group.encode()):x}",  # its limit
+                    name=f"{config['env_id']}__{config['exp_name']}"[:100] + f"__{config['seed']}",
                     id=config["run_id"],
                     resume="allow",
                     config=config,
@@ -1205,10 +1360,6 @@ def as_tensor(data: bytes) -> Tensor:
     return torch.frombuffer(bytearray(data), dtype=torch.uint8)  # torch.save would make bytes half as big again
 
 
-def weights_of(network: nn.Module) -> dict[str, Tensor]:
-    return {name: w.cpu().contiguous() for name, w in network.state_dict().items()}
-
-
 # ---- State -----------------------------------------------------------------------------------------------------------
 # What an agent or a wrapper holds, as tensors and plain data that load without running code, and back again.
 
@@ -1228,14 +1379,16 @@ def own_state(x: Any) -> tuple[Any, Callable[[Any], Any]] | None:
 def packed(value: Any, faults: list[str] | None = None, seen: dict[int, Any] | None = None) -> Any:
     """`faults` gets the names of the types that it cannot be sure to restore."""
     faults, seen = [] if faults is None else faults, {} if seen is None else seen
-    if isinstance(value, Tensor) or value is None or type(value) in (bool, int, float, str, bytes):
+    if value is None or type(value) in (bool, int, float, str, bytes):
         return value
     if id(value) in seen:  # an object that is held twice is saved once
         return seen[id(value)][1]
     seen[id(value)] = value, KEPT
     part = functools.partial(packed, faults=faults, seen=seen)
     state: Any = KEPT
-    if isinstance(value, torch.optim.Optimizer):
+    if isinstance(value, Tensor):
+        state = value
+    elif isinstance(value, torch.optim.Optimizer):
         moments = [value.state.get(w, {}) for group in value.param_groups for w in group["params"]]
         state = part({"moments": moments, "groups": value.param_groups})
     elif isinstance(value, gym.Wrapper):
@@ -1307,6 +1460,26 @@ def restored(value: Any, saved: Any, device: Any = "cpu", done: dict[int, Any] |
         value = saved
     done[id(saved)] = done[id(value)] = value
     return value
+
+
+def inventory(agent: Agent) -> Counter[tuple[str, str, int]]:
+    """The modules, deques and other objects of each attribute that `restored` can load into, but cannot make."""
+    found: Counter[tuple[str, str, int]] = Counter()
+    for name, value in vars(agent).items():
+        packed(value, faults := list[str](), seen := dict[int, Any]())
+        if faults:
+            raise BadInput(f"Agent.{name} has a {faults[0]}, which needs state_dict and load_state_dict")
+        by_factory = {id(x) for part, _ in seen.values() if isinstance(part, defaultdict) for x in part.values()}
+        for key, (x, state) in seen.items():
+            if not (type(x) in (Tensor, list, tuple, dict, OrderedDict, np.ndarray) or np.isscalar(x)):
+                found[name, type(x).__name__, len(state) if isinstance(x, nn.Module) else 0] += key not in by_factory
+    return found
+
+
+def added_state(agent: Agent) -> dict[str, Any]:
+    """The attributes that a user has added to Agent and that acting may read, which an optimiser is not."""
+    ours = {"args", "q_network", "target_network", "weights", "target_weights", "device", "graphs"}
+    return {name: x for name, x in vars(agent).items() if not (name in ours or isinstance(x, torch.optim.Optimizer))}
 
 
 def wrappers_of(env: gym.Env) -> dict[str, gym.Wrapper]:
@@ -1428,9 +1601,11 @@ def why_not_resizable(folder: Path, old: Args, new: Args) -> str:
 
 def lock(stack: ExitStack, folder: Path, args: Args) -> None:
     try:
-        stack.enter_context(filelock.FileLock(folder / ".lock", timeout=1))
+        stack.enter_context(held := filelock.FileLock(folder / ".lock", timeout=1))
     except filelock.Timeout:
-        raise BadInput(f"--run-dir {folder} is in use by another process; stop that one first") from None
+        no_flock = f". This file system lacks flock, so if that one was killed, delete {held.lock_file}"
+        advice = "stop that one first" + no_flock * isinstance(held, filelock.SoftFileLock)
+        raise BadInput(f"--run-dir {folder} is in use by another process; {advice}") from None
     check_folder(folder, args)  # again, since another process may have been quicker
     if has_finished(folder, args):
         raise BadInput(f"another process has just finished the run in {folder}")
@@ -1444,12 +1619,12 @@ def record_launch(folder: Path, config: dict[str, Any], step: int) -> None:
         write_atomically(
             earlier / "scores.jsonl", "".join(json.dumps(x) + "\n" for x in final_rows(folder, SCORE)).encode()
         )
-        for path in [*folder.glob("videos/final-*.webm"), *folder.glob("wrappers.pt"), folder / "model.pt"]:
-            path.replace(earlier / path.name)
-    write_atomically(
-        folder / "config.json", json.dumps(stored | {x: config[x] for x in LENGTH_FLAGS}, indent=2).encode()
-    )
-    for name in stored.keys() & {"device", "threads", "environment"}:
+        for pattern in ("videos/final-*.webm", "wrappers.pt", "agent.pt", "model.pt"):
+            for path in folder.glob(pattern):
+                path.replace(earlier / path.name)
+    stored |= {name: x for name, x in config.items() if name in (*LENGTH_FLAGS, "environment", "env_versions")}
+    write_atomically(folder / "config.json", json.dumps(stored, indent=2).encode())
+    for name in stored.keys() & {"device", "threads"}:
         if stored[name] != config[name]:
             warn(f"the run started with {name} {stored[name]}, and goes on with {config[name]}")
     if compare_code(folder):
@@ -1515,11 +1690,7 @@ class Run:
         self.step = self.signum = 0
         if args.eval_model:
             raise BadInput("--eval-model does not train: call play(args)")
-        faults: list[str] = []
-        for name, value in vars(agent).items():  # now, and not hours in
-            packed(value, faults)
-            if faults:
-                raise BadInput(f"Agent.{name} has a {faults[0]}, which needs state_dict and load_state_dict")
+        self.inventory = inventory(agent)
 
     @contextmanager
     def opened(self) -> Iterator["Run"]:
@@ -1540,6 +1711,7 @@ class Run:
                 self.evaluate_if_due()  # a step's checkpoint comes before its evaluation
                 yield self
             except (Stopped, Exception):
+                self.check_finite()  # weights of NaN make a policy that samples raise
                 if self.step and self.replay.pos == self.replay_pos:  # nothing is stored or learned since that step
                     self.save_checkpoint()
                     self.stop_if_signalled()  # the error may be that Ctrl-C has killed a simulator too
@@ -1565,15 +1737,21 @@ class Run:
         self.log_size, self.replay_pos = self.log.size, self.replay.pos
 
     def snapshot(self) -> dict[str, Any]:
-        networks = {name: weights_of(getattr(self.agent, name)) for name in ("q_network", "target_network")}
-        return networks | {"step": self.step, "statistics": self.env.statistics()}
+        state = {"added": packed(added_state(self.agent)), "step": self.step, "statistics": self.env.statistics()}
+        for name in ("q_network", "target_network"):
+            state[name] = {key: w.cpu().contiguous() for key, w in getattr(self.agent, name).state_dict().items()}
+        return state
+
+    def check_resumable(self) -> None:
+        for name, kind, _ in inventory(self.agent) - self.inventory:
+            raise BadInput(f"Agent.{name} has a new {kind}, which resuming cannot make; create it in Agent.__init__")
 
     def save_checkpoint(self) -> None:
         self.check_finite()
-        faults: list[str] = []
+        self.check_resumable()
         state = {
             **self.snapshot(),
-            "agent": packed(vars(self.agent) | {"graphs": KEPT}, faults),
+            "agent": packed(vars(self.agent) | {"graphs": KEPT}),
             "replay": self.replay.state_dict(),
             "env": packed(self.env_state),
             "rng": self.rng_state,
@@ -1581,8 +1759,6 @@ class Run:
             "log": packed(self.log.state_dict() | {"size": self.log_size}),
         }
         write_atomically(self.checkpoint, state)
-        if faults:
-            warn(f"the agent now has a {faults[0]}, which resuming may not restore")
 
     def load_checkpoint(self) -> None:
         state, device = upgraded(load(self.checkpoint)), self.agent.device
@@ -1600,6 +1776,8 @@ class Run:
         self.log.add_step(self.step, self.env.finished)
         if self.is_due(1000):
             self.log_means()
+        if (self.step - self.args.learning_starts).bit_count() == 1:  # often at first, since it is slow
+            self.check_resumable()
         if self.is_due(self.args.snapshot_frequency):
             write_atomically(self.folder / "snapshots" / f"{self.step}.pt", self.snapshot())
         self.mark_step_end()
@@ -1632,9 +1810,7 @@ class Run:
         if is_last:
             self.env.close()  # a simulator may allow only one instance
         if args.eval_episodes:
-            with ExitStack() as stack:  # training's random streams must go on as they were
-                streams = global_streams(self.agent.device)
-                stack.callback(restored, streams, packed(streams))
+            with generators_restored(self.agent.device):
                 env = Env(args, random_stream(args, "evaluation", self.step), self.env.statistics())
                 rows = evaluate(args, self.agent, self.greedy, env, videos, self.stop_if_signalled)
         if is_last:
@@ -1646,9 +1822,11 @@ class Run:
 
     def finish(self) -> None:
         os.fsync(self.log.file.fileno())
-        if statistics := self.env.statistics():
-            write_atomically(self.folder / "wrappers.pt", statistics)
-        write_atomically(self.folder / "model.pt", weights_of(self.agent.q_network))
+        rest = self.snapshot()
+        weights, statistics = rest.pop("q_network"), rest.pop("statistics")
+        for name, content in [("wrappers.pt", statistics), ("agent.pt", rest), ("model.pt", weights)]:
+            if content:
+                write_atomically(self.folder / name, content)
         if not self.args.keep_checkpoint:
             self.checkpoint.unlink()
 

@@ -1,7 +1,7 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "ale-py>=0.12,<0.13", "filelock>=3.16", "gymnasium[atari]>=1.2,<2", "numpy>=2,<3",
+#     "ale-py>=0.12,<0.13", "filelock>=3.24", "gymnasium[atari]>=1.2,<2", "numpy>=2,<3",
 #     "opencv-python-headless>=4.10", "pydantic>=2.10,<3", "stable-baselines3>=2.7,<3",
 #     "tensorboard>=2.18", "torch>=2.11,<3", "tqdm>=4.66", "tyro>=1.0,<2", "wandb>=0.31",
 # ]
@@ -24,6 +24,7 @@ import itertools
 import json
 import math
 import os
+import pickle
 import random
 import re
 import secrets
@@ -34,7 +35,7 @@ import threading
 import time
 import zipfile
 import zlib
-from collections import defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
@@ -55,6 +56,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import tyro
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from pydantic import Field, TypeAdapter, ValidationError
 from stable_baselines3.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv, FireResetEnv, NoopResetEnv
 from torch import Tensor, nn
@@ -195,7 +197,7 @@ class Args:
     cuda: bool = True
     """use a GPU if there is one"""
     cuda_graphs: bool = False
-    """replay the update and the greedy action as CUDA graphs, in which a Python number never changes"""
+    """replay the update and the greedy action as CUDA graphs"""
     torch_deterministic: bool = True
     """use only cuDNN's deterministic kernels"""
     save_model: bool = True
@@ -221,7 +223,7 @@ def make_gym_env(args: Args, emulator: "Emulator") -> Any:
     if args.terminal_on_life_loss:
         env = EpisodicLifeEnv(env)
     if args.fire_on_reset and "FIRE" in emulator.get_action_meanings():
-        env = FireResetEnv(env)
+        env = FireOnReset(env)
     env = ClipRewardEnv(env)
     env = gym.wrappers.ResizeObservation(env, FRAME)
     return env
@@ -464,10 +466,10 @@ def random_stream(args: Args, purpose: str, step: int = 0) -> np.random.Generato
     return np.random.default_rng(np.random.SeedSequence(args.seed, spawn_key=(zlib.crc32(purpose.encode()), step)))
 
 
-def seed_globals(seed: int) -> None:
-    """The streams that only a user's code draws from. Each game seeds them anew, so that it can be played again."""
+def seed_globals(seed: int, seed_torch: Callable[[int], Any] = torch.manual_seed) -> None:
     np.random.seed(seed % 2**32)
     random.seed(seed)
+    seed_torch(seed)
 
 
 def global_streams(device: torch.device) -> dict[str, Any]:
@@ -476,6 +478,94 @@ def global_streams(device: torch.device) -> dict[str, Any]:
         gpu = torch.get_device_module(device)
         streams[device.type] = SimpleNamespace(get_state=gpu.get_rng_state, set_state=gpu.set_rng_state)
     return streams
+
+
+@contextmanager
+def generators_restored(device: str | torch.device = "cpu") -> Iterator[None]:
+    """Leave the global generators as they were, whatever is drawn or seeded meanwhile."""
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with ExitStack() as stack, torch.random.fork_rng(gpus):
+        stack.callback(restored, streams := global_streams(torch.device(device)), packed(streams))
+        yield
+
+
+train = generators_restored()(train)  # so that a loop around it can draw its own trials
+
+
+class OwnGenerators:
+    """Within `with`, these replace the global generators, so that the environment shares none with the agent."""
+
+    def __init__(self) -> None:
+        self.held: Any = np.random.MT19937(), random.getstate(), torch.get_rng_state()
+
+    def swap(self, *_: Any) -> None:
+        numpy, python, cpu = self.held
+        self.held = get_bit_generator(), random.getstate(), torch.get_rng_state()
+        set_bit_generator(numpy)
+        random.setstate(python)
+        torch.set_rng_state(cpu)
+
+    __enter__ = __exit__ = swap
+
+
+# ---- Environment state -----------------------------------------------------------------------------------------------
+
+
+class Resumable:
+    """A checkpoint holds the state before the last reset (the origin) and the actions since (the history), which
+    resuming plays again. Given training's wrapper statistics, an environment holds them fixed, for evaluation."""
+
+    def __init__(self: Any, args: Args, rng: np.random.Generator, statistics: Any = None) -> None:
+        self.args, self.rng, self.generators = args, rng, OwnGenerators()
+        self.finished: list[dict[str, float]] = []  # each episode's results, until the caller takes them
+        with self.generators:
+            seed_globals(args.seed, torch.default_generator.manual_seed)
+            added = self.build()  # the wrappers that can have statistics
+        self.added = {f"{i} {type(x).__name__}": x for i, x in enumerate(added)}
+        self.at_first = copy.deepcopy(packed(self.added))
+        if statistics is not None:
+            self.freeze(statistics)
+        self.new_game()
+
+    def start_history(self: Any, origin: dict[str, Any], seed: int) -> None:
+        self.origin = {"rng": self.rng.bit_generator.state, "wrappers": copy.deepcopy(packed(self.wrappers))} | origin
+        self.history: list[int] = []
+        self.env.action_space.seed(seed)
+        with self.generators:
+            seed_globals(seed, torch.default_generator.manual_seed)
+
+    def state_dict(self: Any) -> dict[str, Any]:
+        return self.origin | {"actions": self.history, "steps": len(self.history), "obs": self.obs}
+
+    def load_state_dict(self: Any, state: dict[str, Any]) -> bool:
+        self.rng.bit_generator.state = state["rng"]
+        restored(dict(self.wrappers), state.get("wrappers", {}))
+        self.new_game(state)
+        for action in state["actions"][: state.get("steps")]:
+            self.advance(action)
+        if parted := bool(self.finished) or not np.array_equal(self.obs, restored(None, state.get("obs", self.obs))):
+            warn(f"{self.args.env_id} did not repeat the episode in progress, so the run differs from an unbroken one")
+        return not parted
+
+    def statistics(self) -> dict[str, Any]:
+        """What has changed in the wrappers since they were made, such as running means."""
+        statistics: dict[str, Any] = {}
+        for key, attributes in packed(self.added).items():
+            for name, x in attributes.items():
+                now, at_first = restored(None, x), restored(None, self.at_first[key].get(name))
+                if pickle.dumps(now) != pickle.dumps(at_first):  # which compares arrays too, however nested
+                    statistics.setdefault(key, {})[name] = x
+        return statistics
+
+    def freeze(self, statistics: dict[str, Any]) -> None:
+        if lost := statistics.keys() - self.added.keys():
+            raise BadInput(f"make_gym_env lacks a wrapper that the model was trained with (number {min(lost)})")
+        restored(dict(self.added), statistics)
+        for key, wrapper in self.added.items():
+            if hasattr(wrapper, "update_running_mean"):
+                wrapper.update_running_mean = key not in statistics
+                if key not in statistics:
+                    warn(f"{type(wrapper).__name__} starts empty: no wrappers.pt beside the model has its statistics")
 
 
 # ---- Environment -----------------------------------------------------------------------------------------------------
@@ -513,7 +603,7 @@ class Emulator(ale_py.AtariEnv):
 
     def reset(self, **_: Any) -> Any:
         """Does nothing. Only Atari.new_game resets the game, so that none ends unseen in a wrapper's reset."""
-        return None, {}
+        return None, self._get_info()
 
     def step(self, action: Any) -> Any:
         reward = 0 if self.ale.game_over() else self.ale.act(self._action_set[action])
@@ -522,7 +612,7 @@ class Emulator(ale_py.AtariEnv):
         self.score += reward
         if self.video is not None:
             self.video.write(cv2.cvtColor(self.ale.getScreenRGB(), cv2.COLOR_RGB2BGR))
-        return None, reward, self.ale.game_over(), False, {}
+        return None, reward, self.ale.game_over(), False, self._get_info()
 
 
 class HoldAction(gym.Wrapper):
@@ -533,9 +623,9 @@ class HoldAction(gym.Wrapper):
         self.ale = env.get_wrapper_attr("ale")
 
     def reset(self, **options: Any) -> Any:
-        if not self.ale.game_over():  # or no-ops would be drawn for a game that has ended
-            self.env.reset(**options)
-        return self.ale.getScreenGrayscale(), {}
+        is_new_game = self.ale.getEpisodeFrameNumber() == 0  # only that starts with no-ops
+        _, info = (self.env if is_new_game else self.unwrapped).reset(**options)
+        return self.ale.getScreenGrayscale(), info
 
     def step(self, action: int) -> Any:
         total = 0.0
@@ -547,20 +637,24 @@ class HoldAction(gym.Wrapper):
         return np.maximum(screen, self.ale.getScreenGrayscale(), out=screen), total, terminated, truncated, info
 
 
-class Atari:
-    """The agent's side of make_gym_env. An observation is the last 4 frames, stacked on its last axis.
-    Scores are those of whole games. An episode, which is what the learner sees, is a game or only one life."""
+class FireOnReset(FireResetEnv):
+    def reset(self, **options: Any) -> Any:
+        return super().reset(**options)[0], self.unwrapped.reset()[1]  # SB3's drops the info
 
-    def __init__(self, args: Args, rng: np.random.Generator, statistics: Any = None) -> None:
-        seed_globals(args.seed)
-        self.args, self.rng, self.emulator = args, rng, Emulator(args, rng)
-        self.env = make_gym_env(args, self.emulator)
-        self.ale = self.emulator.ale
+
+class Atari(Resumable):
+    """The agent's side of make_gym_env. An observation is the last 4 frames, stacked on its last axis. Scores are
+    those of full games. The learner's episode may end sooner, at a lost life or where a wrapper says."""
+
+    facts: dict[str, Any] = {}  # for config.json
+
+    def build(self) -> list[gym.Wrapper]:
+        self.emulator = Emulator(self.args, self.rng)
+        self.env, self.ale = make_gym_env(self.args, self.emulator), self.emulator.ale
+        self.wrappers = wrappers_of(self.env)
         self.first_action, self.num_actions = int(self.env.action_space.start), int(self.env.action_space.n)
-        self.facts: dict[str, Any] = {}  # for config.json
-        self.finished: list[dict[str, float]] = []  # each game's results, until the caller takes them
         self.frames: deque[np.ndarray] = deque(maxlen=4)
-        self.new_game()
+        return [x for x in self.wrappers.values() if not isinstance(x, NoopResetEnv | EpisodicLifeEnv | FireResetEnv)]
 
     def advance(self, action: int) -> tuple[float, np.ndarray, bool, bool]:
         """Take a step, and start the next episode if this one ends."""
@@ -571,62 +665,40 @@ class Atari:
         return reward, next_obs, terminated, truncated
 
     def step(self, action: int) -> tuple[float, bool, bool]:
-        frame, reward, terminated, truncated, _ = self.env.step(self.first_action + action)
+        with self.generators:
+            frame, reward, terminated, truncated, _ = self.env.step(self.first_action + action)
         self.history.append(int(action))
         self.frames.append(frame.copy())  # a wrapper may write to its array again
         self.obs = cv2.merge(list(self.frames))
-        self.cut_off = truncated or len(self.history) >= self.args.max_episode_steps
-        return reward, terminated, self.cut_off
+        self.truncated = truncated or len(self.history) >= self.args.max_episode_steps
+        return reward, terminated, self.truncated
 
     def next_episode(self) -> None:
-        """Start the next life, or the next game if this one is over."""
-        goes_on = self.args.terminal_on_life_loss and not self.cut_off
-        if goes_on and not self.ale.game_over():
+        """Go on with the game, unless ALE has ended it or it was truncated."""
+        if not (self.truncated or self.ale.game_over()):
             self.reset_wrappers()
-        if not goes_on or self.ale.game_over():  # starting a life can end the game too
+        if self.truncated or self.ale.game_over():  # starting a life can end the game too
             self.finished.append({"episodic_return": self.emulator.score, "episodic_length": len(self.history)})
             self.new_game()
 
     def new_game(self, origin: dict[str, Any] | None = None) -> None:
-        """ALE restores exactly only just before a reset. So a checkpoint holds that moment (the origin) and the
-        actions since (the history), and a resumed run plays them again."""
-        self.origin = origin or {
-            "ale": as_tensor(self.ale.cloneState(include_rng=True).serialize()),
-            "rng": self.rng.bit_generator.state,
-            "wrappers": copy.deepcopy(packed(wrappers_of(self.env))),
-        }
-        self.history: list[int] = []
-        ale_state = self.origin["ale"].numpy().tobytes()
-        seed_globals(seed := zlib.crc32(ale_state))
-        self.env.action_space.seed(seed)
+        """ALE restores its state exactly only just before a reset."""
+        origin = origin or {"ale": as_tensor(self.ale.cloneState(include_rng=True).serialize())}
+        ale_state = origin["ale"].numpy().tobytes()
+        self.start_history(origin, zlib.crc32(ale_state))
         self.ale.restoreState(ale_py.ALEState(ale_state))
         self.ale.reset_game()
         self.emulator.score = 0.0
-        self.env.set_wrapper_attr("was_real_done", True, force=False)  # EpisodicLifeEnv does not see our cut-off
+        self.env.set_wrapper_attr("was_real_done", True, force=False)  # EpisodicLifeEnv misses our time limit
         self.reset_wrappers()
 
     def reset_wrappers(self) -> None:
-        frame = self.env.reset()[0]
+        with self.generators:
+            frame = self.env.reset()[0]
         if (frame.shape, frame.dtype) != (FRAME, np.uint8):
             raise BadInput(f"make_gym_env must give frames of {FRAME} bytes, not {frame.shape} of {frame.dtype}")
         self.frames.extend([frame.copy()] * 4)
         self.obs = cv2.merge(list(self.frames))
-
-    def state_dict(self) -> dict[str, Any]:
-        return self.origin | {"actions": self.history, "steps": len(self.history), "obs": self.obs}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.rng.bit_generator.state = state["rng"]
-        restored(wrappers_of(self.env), state.get("wrappers", {}))
-        self.new_game(state)
-        for action in state["actions"][: state.get("steps")]:
-            self.advance(action)
-        if not np.array_equal(self.obs, restored(None, state.get("obs", self.obs))):
-            warn("the wrappers did not repeat the game in progress, so the run differs from an unbroken one")
-
-    def statistics(self) -> dict[str, Any]:
-        """What an evaluation takes from training's wrappers. Frames of bytes need nothing."""
-        return {}
 
     def film(self, path: Path) -> None:
         """Write each frame as it comes, since a long game would not fit in memory."""
@@ -842,11 +914,11 @@ def memory_limit() -> int:
     return min(limits)
 
 
-def check_memory(args: Args, without_replay: int, for_a_step: int) -> None:
+def check_memory(args: Args, without_replay: int, for_a_step: int, sizes: str = "--batch-size") -> None:
     """Refuse at the start a run that would be killed hours in."""
     room = (memory_limit() - without_replay) // for_a_step
     if min(args.buffer_size, args.total_timesteps) > room:
-        remedy = f"--buffer-size must be at most {room}" if room > 0 else "--batch-size must be smaller"
+        remedy = f"--buffer-size must be at most {room}" if room > 0 else f"{sizes} must be smaller"
         raise BadInput(f"{remedy} to fit in the {memory_limit() / 1e9:.1f} GB of memory that this process may use")
 
 
@@ -863,8 +935,8 @@ def find_device(args: Args) -> torch.device:
         (torch.ones(1, device=name) + 1).item()  # a GPU can be listed and still lack kernels or a driver
     except Exception as error:
         if args.device is not None:
-            raise BadInput(f"--device {name} cannot be used: {error!r:.200}") from error
-        warn(f"using the CPU, since torch can use no GPU: {error!r:.200}; --device cpu hides this warning")
+            raise BadInput(f"--device {name} cannot be used: {error!s:.200}") from error
+        warn(f"using the CPU, since torch can use no GPU ({error!s:.200}); --device cpu hides this warning")
         name = "cpu"
     return torch.device(name)
 
@@ -873,7 +945,7 @@ def make_agent(args: Args, env: Env) -> Agent:
     device = find_device(args)
     if is_cuda(device) and device.index is not None:
         torch.cuda.set_device(device)  # streams and graphs belong to the current GPU
-    torch.manual_seed(random_stream(args, "weights").integers(2**63))
+    seed_globals(int(random_stream(args, "weights").integers(2**63)))
     torch.backends.cudnn.deterministic = args.torch_deterministic
     torch.empty(31 << 20, dtype=torch.uint8)  # freeing it raises glibc's mmap threshold, so updates reuse memory
     network: Any = make_network(args, env)
@@ -896,31 +968,46 @@ def choose_threads(stack: ExitStack, args: Args, agent: Agent) -> None:
         torch.set_num_threads(stored_config(args).get("threads", min(available, 4) if is_large else 1))
 
 
+def python_numbers(agent: Agent) -> list[Any]:
+    """The counters, rates and settings that a CUDA graph would freeze."""
+    parts = [agent, *vars(agent).values(), *agent.q_network.modules()]
+    places = [getattr(x, "__dict__", {}) for x in parts]
+    places += [group for place in places for group in place.get("param_groups", [])]
+    return [x for place in places for x in place.values() if isinstance(x, int | float | np.number)]
+
+
 class OnDevice:
-    """Calls a function of a tensor or a Batch on the agent's device; if asked, by replaying a CUDA graph of it."""
+    """Calls a function of a tensor or a Batch on the agent's device. With --cuda-graphs it replays a graph of the
+    function, but only while the agent's Python numbers stay as they were recorded."""
 
     def __init__(self, agent: Agent, function: Callable[[Any], Any]) -> None:
-        self.function, self.device = function, agent.device
+        self.agent, self.function, self.device = agent, function, agent.device
         self.must_send = is_cuda(agent.device) or agent.device.type != "cpu"
         self.stream = torch.cuda.Stream() if agent.graphs else None  # a shared one would share cuBLAS's workspace
-        self.graph = torch.cuda.CUDAGraph() if agent.graphs else None
-        self.calls = 0
-        self.inputs: list[Tensor] = []  # a graph always reads the same memory,
-        self.output: Any = None  # and always writes the same
+        self.numbers: list[Any] = []
+        self.changes, self.wait = 0, 10  # a capture waits for this many calls with no change
+        self.inputs: list[Tensor] = []  # a graph always reads the same memory
 
     def __call__(self, data: Tensor | Batch) -> Any:
         if self.must_send:
             data = Batch(*self.send(data)) if isinstance(data, Batch) else self.send([data])[0]
-        if self.graph is None:
+        if self.stream is None:
             return self.function(data)
-        self.calls += 1
-        if self.calls <= 3:  # capture needs a warm-up on a side stream; real calls serve, so no update is added
+        if (numbers := python_numbers(self.agent)) != self.numbers:
+            self.numbers, self.changes, self.eager_calls_left = numbers, self.changes + 1, self.wait
+            if self.changes == 10 and isinstance(data, Batch):
+                warn("updates run without a CUDA graph while a Python number of the agent keeps changing")
+        self.eager_calls_left -= 1
+        if self.eager_calls_left >= 3:
+            return self.function(data)
+        if self.eager_calls_left >= 0:  # capture needs a warm-up on a side stream, and real calls serve
             torch.cuda.synchronize()
             with torch.cuda.stream(self.stream):
                 output = self.function(data)
             torch.cuda.synchronize()
             return output
-        if self.calls == 4:
+        if self.eager_calls_left == -1:
+            self.graph, self.wait = torch.cuda.CUDAGraph(), min(2 * self.wait, 500)  # since a capture is slow
             with torch.cuda.graph(self.graph, stream=self.stream):  # records the work without doing it
                 self.output = self.function(data)
         self.graph.replay()
@@ -951,8 +1038,8 @@ def evaluate(
     args: Args, agent: Agent, greedy: OnDevice, env: Env, videos: list[Path], each_step: Callable[[], None]
 ) -> list[dict[str, float]]:
     """Play whole games in an environment of their own, and close it. Returns a row of the log for each."""
-    torch.manual_seed(random_stream(args, "policy").integers(2**63))
-    policy = cached(greedy) if is_repeatable(agent, env.obs) else greedy
+    seed_globals(int(random_stream(args, "policy").integers(2**63)))
+    policy = cached(agent, greedy, env.obs)
     with closing(env):
         for game in range(args.eval_episodes):
             if videos:
@@ -966,48 +1053,57 @@ def evaluate(
     return [{f"eval/{name}": x for name, x in game.items() if name != "episodic_length"} for game in env.finished]
 
 
-@torch.no_grad()
-def is_repeatable(agent: Agent, obs: np.ndarray) -> bool:
-    """Whether greedy is still the plain argmax, of a network that has no noise or memory."""
-    batch = torch.from_numpy(obs)[None].to(agent.device)
-    is_plain = inspect.unwrap(agent.greedy).__code__.co_names == ("q_network", "argmax")
-    return is_plain and torch.equal(agent.q_network(batch), agent.q_network(batch))
-
-
-def cached(greedy: OnDevice) -> Callable[[Tensor], int]:
-    """A stuck policy sees the same few observations until the cut-off."""
+def cached(agent: Agent, greedy: OnDevice, first_obs: np.ndarray) -> Callable[[Tensor], Any]:
+    """A stuck policy sees the same few observations until the time limit. Its actions are reused only if the
+    agent has no added state, its network repeats itself, and acting has drawn no random number."""
+    batch = torch.from_numpy(first_obs)[None].to(agent.device)
     answer_for: Callable[[bytes], list[int]] = functools.lru_cache(256)(lambda obs_bytes: [])
 
+    def generator_states() -> bytes:
+        states = [x.getstate() if x is random else x.get_state() for x in global_streams(agent.device).values()]
+        return pickle.dumps([x.numpy() if isinstance(x, Tensor) else x for x in states])
+
     def policy(obs: Tensor) -> int:
-        if not (answer := answer_for(obs.numpy().tobytes())):
-            answer.append(int(greedy(obs)))
+        if not (answer := answer_for(obs.numpy().tobytes())) or generator_states() != at_first:
+            answer[:] = [int(greedy(obs))]
         return answer[0]
 
-    return policy
+    at_first = generator_states()
+    with suppress(TypeError), torch.no_grad():  # a changed network may take or give more than one tensor
+        if not added_state(agent) and torch.equal(agent.q_network(batch), agent.q_network(batch)):
+            return policy
+    return greedy
 
 
 def video_paths(args: Args, folder: Path, name: str) -> list[Path]:
     return [folder / "videos" / f"{name}-{game + 1}.webm" for game in range(args.eval_episodes) if args.capture_video]
 
 
+@generators_restored()
 def load_model(args: Args) -> tuple[Agent, Env]:
-    """The agent with the weights in args.eval_model, and the environment in which its run evaluated them."""
+    """The agent that args.eval_model stores, and the environment in which its run evaluated it."""
     args = checked(args)
     model = Path(args.eval_model or "")
     try:
-        saved, beside = dict(load(model)), model.with_name("wrappers.pt")
-        statistics = saved.get("statistics", load(beside) if beside.exists() else {})
+        if "q_network" not in (saved := dict(load(model))):  # unlike a snapshot, model.pt has the rest beside it
+            beside = {name: load(path) for name in ("agent.pt", "wrappers.pt") for path in model.parent.glob(name)}
+            saved = beside.get("agent.pt", {}) | {"q_network": saved, "statistics": beside.get("wrappers.pt", {})}
     except (RunFailed, TypeError) as error:
         raise BadInput(f"--eval-model {model} is no model, checkpoint or snapshot: {error}") from error
-    env = Env(args, random_stream(args, "evaluation", args.total_timesteps), statistics)
+    env = Env(args, random_stream(args, "evaluation", args.total_timesteps), saved.get("statistics", {}))
     agent = make_agent(args, env)
+    if "added" not in saved and added_state(agent):
+        warn(f"{model} has no agent.pt, so the agent acts with untrained {', '.join(added_state(agent))}")
     try:
-        agent.q_network.load_state_dict(saved.get("q_network", saved))  # checkpoints and snapshots hold more
+        restored(agent, saved.get("added", {}), agent.device)
+        agent.target_network.load_state_dict(saved.get("target_network", saved["q_network"]))
+        agent.q_network.load_state_dict(saved["q_network"])
     except RuntimeError as error:
         raise BadInput(f"--eval-model {model} does not fit {args.env_id}'s network; give its run's flags") from error
     return agent, env
 
 
+@generators_restored()
 def play(args: Args) -> list[float]:
     """Play the weights in args.eval_model, and return the scores."""
     args = checked(args)
@@ -1105,12 +1201,12 @@ class Tracker:
 
             self.wandb: Any = wandb
             if wandb.run is None:  # a run that the caller opened is the caller's to finish
-                group = f"{config['env_id']}__{config['exp_name']}"
+                group = config["wandb_group"] or f"{config['env_id']}__{config['exp_name']}"
                 run = wandb.init(
                     entity=config["wandb_entity"],
                     project=config["wandb_project_name"],
-                    group=config["wandb_group"] or group,
-                    name=f"{group}__{config['seed']}",
+                    group=group if len(group) <= 128 else f"{group[:119]}-{zlib.crc32(group.encode()):x}",  # its limit
+                    name=f"{config['env_id']}__{config['exp_name']}"[:100] + f"__{config['seed']}",
                     id=config["run_id"],
                     resume="allow",
                     config=config,
@@ -1197,10 +1293,6 @@ def as_tensor(data: bytes) -> Tensor:
     return torch.frombuffer(bytearray(data), dtype=torch.uint8)  # torch.save would make bytes half as big again
 
 
-def weights_of(network: nn.Module) -> dict[str, Tensor]:
-    return {name: w.cpu().contiguous() for name, w in network.state_dict().items()}
-
-
 # ---- State -----------------------------------------------------------------------------------------------------------
 # What an agent or a wrapper holds, as tensors and plain data that load without running code, and back again.
 
@@ -1220,14 +1312,16 @@ def own_state(x: Any) -> tuple[Any, Callable[[Any], Any]] | None:
 def packed(value: Any, faults: list[str] | None = None, seen: dict[int, Any] | None = None) -> Any:
     """`faults` gets the names of the types that it cannot be sure to restore."""
     faults, seen = [] if faults is None else faults, {} if seen is None else seen
-    if isinstance(value, Tensor) or value is None or type(value) in (bool, int, float, str, bytes):
+    if value is None or type(value) in (bool, int, float, str, bytes):
         return value
     if id(value) in seen:  # an object that is held twice is saved once
         return seen[id(value)][1]
     seen[id(value)] = value, KEPT
     part = functools.partial(packed, faults=faults, seen=seen)
     state: Any = KEPT
-    if isinstance(value, torch.optim.Optimizer):
+    if isinstance(value, Tensor):
+        state = value
+    elif isinstance(value, torch.optim.Optimizer):
         moments = [value.state.get(w, {}) for group in value.param_groups for w in group["params"]]
         state = part({"moments": moments, "groups": value.param_groups})
     elif isinstance(value, gym.Wrapper):
@@ -1299,6 +1393,26 @@ def restored(value: Any, saved: Any, device: Any = "cpu", done: dict[int, Any] |
         value = saved
     done[id(saved)] = done[id(value)] = value
     return value
+
+
+def inventory(agent: Agent) -> Counter[tuple[str, str, int]]:
+    """The modules, deques and other objects of each attribute that `restored` can load into, but cannot make."""
+    found: Counter[tuple[str, str, int]] = Counter()
+    for name, value in vars(agent).items():
+        packed(value, faults := list[str](), seen := dict[int, Any]())
+        if faults:
+            raise BadInput(f"Agent.{name} has a {faults[0]}, which needs state_dict and load_state_dict")
+        by_factory = {id(x) for part, _ in seen.values() if isinstance(part, defaultdict) for x in part.values()}
+        for key, (x, state) in seen.items():
+            if not (type(x) in (Tensor, list, tuple, dict, OrderedDict, np.ndarray) or np.isscalar(x)):
+                found[name, type(x).__name__, len(state) if isinstance(x, nn.Module) else 0] += key not in by_factory
+    return found
+
+
+def added_state(agent: Agent) -> dict[str, Any]:
+    """The attributes that a user has added to Agent and that acting may read, which an optimiser is not."""
+    ours = {"args", "q_network", "target_network", "weights", "target_weights", "device", "graphs"}
+    return {name: x for name, x in vars(agent).items() if not (name in ours or isinstance(x, torch.optim.Optimizer))}
 
 
 def wrappers_of(env: gym.Env) -> dict[str, gym.Wrapper]:
@@ -1420,9 +1534,11 @@ def why_not_resizable(folder: Path, old: Args, new: Args) -> str:
 
 def lock(stack: ExitStack, folder: Path, args: Args) -> None:
     try:
-        stack.enter_context(filelock.FileLock(folder / ".lock", timeout=1))
+        stack.enter_context(held := filelock.FileLock(folder / ".lock", timeout=1))
     except filelock.Timeout:
-        raise BadInput(f"--run-dir {folder} is in use by another process; stop that one first") from None
+        no_flock = f". This file system lacks flock, so if that one was killed, delete {held.lock_file}"
+        advice = "stop that one first" + no_flock * isinstance(held, filelock.SoftFileLock)
+        raise BadInput(f"--run-dir {folder} is in use by another process; {advice}") from None
     check_folder(folder, args)  # again, since another process may have been quicker
     if has_finished(folder, args):
         raise BadInput(f"another process has just finished the run in {folder}")
@@ -1436,12 +1552,12 @@ def record_launch(folder: Path, config: dict[str, Any], step: int) -> None:
         write_atomically(
             earlier / "scores.jsonl", "".join(json.dumps(x) + "\n" for x in final_rows(folder, SCORE)).encode()
         )
-        for path in [*folder.glob("videos/final-*.webm"), *folder.glob("wrappers.pt"), folder / "model.pt"]:
-            path.replace(earlier / path.name)
-    write_atomically(
-        folder / "config.json", json.dumps(stored | {x: config[x] for x in LENGTH_FLAGS}, indent=2).encode()
-    )
-    for name in stored.keys() & {"device", "threads", "environment"}:
+        for pattern in ("videos/final-*.webm", "wrappers.pt", "agent.pt", "model.pt"):
+            for path in folder.glob(pattern):
+                path.replace(earlier / path.name)
+    stored |= {name: x for name, x in config.items() if name in (*LENGTH_FLAGS, "environment", "env_versions")}
+    write_atomically(folder / "config.json", json.dumps(stored, indent=2).encode())
+    for name in stored.keys() & {"device", "threads"}:
         if stored[name] != config[name]:
             warn(f"the run started with {name} {stored[name]}, and goes on with {config[name]}")
     if compare_code(folder):
@@ -1507,11 +1623,7 @@ class Run:
         self.step = self.signum = 0
         if args.eval_model:
             raise BadInput("--eval-model does not train: call play(args)")
-        faults: list[str] = []
-        for name, value in vars(agent).items():  # now, and not hours in
-            packed(value, faults)
-            if faults:
-                raise BadInput(f"Agent.{name} has a {faults[0]}, which needs state_dict and load_state_dict")
+        self.inventory = inventory(agent)
 
     @contextmanager
     def opened(self) -> Iterator["Run"]:
@@ -1532,6 +1644,7 @@ class Run:
                 self.evaluate_if_due()  # a step's checkpoint comes before its evaluation
                 yield self
             except (Stopped, Exception):
+                self.check_finite()  # weights of NaN make a policy that samples raise
                 if self.step and self.replay.pos == self.replay_pos:  # nothing is stored or learned since that step
                     self.save_checkpoint()
                     self.stop_if_signalled()  # the error may be that Ctrl-C has killed a simulator too
@@ -1557,15 +1670,21 @@ class Run:
         self.log_size, self.replay_pos = self.log.size, self.replay.pos
 
     def snapshot(self) -> dict[str, Any]:
-        networks = {name: weights_of(getattr(self.agent, name)) for name in ("q_network", "target_network")}
-        return networks | {"step": self.step, "statistics": self.env.statistics()}
+        state = {"added": packed(added_state(self.agent)), "step": self.step, "statistics": self.env.statistics()}
+        for name in ("q_network", "target_network"):
+            state[name] = {key: w.cpu().contiguous() for key, w in getattr(self.agent, name).state_dict().items()}
+        return state
+
+    def check_resumable(self) -> None:
+        for name, kind, _ in inventory(self.agent) - self.inventory:
+            raise BadInput(f"Agent.{name} has a new {kind}, which resuming cannot make; create it in Agent.__init__")
 
     def save_checkpoint(self) -> None:
         self.check_finite()
-        faults: list[str] = []
+        self.check_resumable()
         state = {
             **self.snapshot(),
-            "agent": packed(vars(self.agent) | {"graphs": KEPT}, faults),
+            "agent": packed(vars(self.agent) | {"graphs": KEPT}),
             "replay": self.replay.state_dict(),
             "env": packed(self.env_state),
             "rng": self.rng_state,
@@ -1573,8 +1692,6 @@ class Run:
             "log": packed(self.log.state_dict() | {"size": self.log_size}),
         }
         write_atomically(self.checkpoint, state)
-        if faults:
-            warn(f"the agent now has a {faults[0]}, which resuming may not restore")
 
     def load_checkpoint(self) -> None:
         state, device = upgraded(load(self.checkpoint)), self.agent.device
@@ -1592,6 +1709,8 @@ class Run:
         self.log.add_step(self.step, self.env.finished)
         if self.is_due(1000):
             self.log_means()
+        if (self.step - self.args.learning_starts).bit_count() == 1:  # often at first, since it is slow
+            self.check_resumable()
         if self.is_due(self.args.snapshot_frequency):
             write_atomically(self.folder / "snapshots" / f"{self.step}.pt", self.snapshot())
         self.mark_step_end()
@@ -1624,9 +1743,7 @@ class Run:
         if is_last:
             self.env.close()  # a simulator may allow only one instance
         if args.eval_episodes:
-            with ExitStack() as stack:  # training's random streams must go on as they were
-                streams = global_streams(self.agent.device)
-                stack.callback(restored, streams, packed(streams))
+            with generators_restored(self.agent.device):
                 env = Env(args, random_stream(args, "evaluation", self.step), self.env.statistics())
                 rows = evaluate(args, self.agent, self.greedy, env, videos, self.stop_if_signalled)
         if is_last:
@@ -1638,9 +1755,11 @@ class Run:
 
     def finish(self) -> None:
         os.fsync(self.log.file.fileno())
-        if statistics := self.env.statistics():
-            write_atomically(self.folder / "wrappers.pt", statistics)
-        write_atomically(self.folder / "model.pt", weights_of(self.agent.q_network))
+        rest = self.snapshot()
+        weights, statistics = rest.pop("q_network"), rest.pop("statistics")
+        for name, content in [("wrappers.pt", statistics), ("agent.pt", rest), ("model.pt", weights)]:
+            if content:
+                write_atomically(self.folder / name, content)
         if not self.args.keep_checkpoint:
             self.checkpoint.unlink()
 

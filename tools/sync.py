@@ -16,7 +16,7 @@ BASE = "dqn_atari.py"
 SOURCES = {
     "dqn_per_atari.py": {"Prioritised replay": "dqn_per_atari.py"},
     "rainbow_pro_atari.py": {"Prioritised replay": "dqn_per_atari.py"},
-    "dqn_gym.py": dict.fromkeys(["Environment", "Observations", "Replay"], "dqn_gym.py"),
+    "dqn_gym.py": dict.fromkeys(["Environment", "Task", "Observations", "Replay"], "dqn_gym.py"),
 }
 HEADING = re.compile(r"^(?=# ---- .+ -+$)", re.MULTILINE)
 

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dqn_pro_atari as pro
-from dqnpro.check.cuda_standin import Graph, pretend_cuda
+from dqnpro.check.cuda_standin import pretend_cuda
 from support.agents import (
     LEARNERS,
     ROOT,
@@ -36,22 +35,64 @@ from support.agents import (
     stopped_run,
 )
 
-FLAGS = dict(total_timesteps=100, train_frequency=4, eval_frequency=0)  # nine updates follow step 66
+FLAGS = dict(total_timesteps=100, train_frequency=2, eval_frequency=0, end_e=0.1)
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 
 
 @pytest.mark.parametrize("name", ["dqn_pro_atari", "dqn_gym"])
 def test_a_run_moves_between_the_cpu_and_eager_and_graphed_launches(tiny, name, monkeypatch):
-    script, replayed = LEARNERS[name], []
+    script = LEARNERS[name]
     on_cpu = small_run(script, "cpu", **FLAGS)
     stopped_run(script, 50, **FLAGS)
     pretend_cuda(script, monkeypatch.setattr)
-    after_call(Graph, "replay", None, replayed.append, monkeypatch.setattr)
     stopped_run(script, 16, **FLAGS)
-    assert not replayed
     assert_same_run(small_run(script, **FLAGS, cuda_graphs=True), on_cpu)
-    of_update, of_greedy = sorted(Counter(replayed).values())
-    assert of_update == 9 - 3 and of_greedy > 9  # after their warm-ups
+
+
+INIT, UPDATE, TRAIN = "        self.device = self.w", "        loss.backward()\n", "            run.end_step()"
+SCHEDULES = {
+    "a counter in update": {
+        INIT: "        self.updates = 0\n" + INIT,
+        UPDATE: "        self.updates += 1\n        (loss * (1 + self.updates // 30)).backward()\n",
+    },
+    "a strength that train sets": {TRAIN: "            args.c = 0.01 / (1 + global_step // 70)\n" + TRAIN},
+    "a rate that train lowers": {
+        TRAIN: "            agent.optimizer.param_groups[0]['lr'] = 1e-3 / (1 + global_step // 70)\n" + TRAIN
+    },
+    "a scheduler in update": {
+        "\n    def loss(": "        self.rates = torch.optim.lr_scheduler.StepLR(self.optimizer, 30)\n\n    def loss(",
+        "        self.optimizer.step()\n": "        self.optimizer.step()\n        self.rates.step()\n",
+    },
+    "a number on the network": {
+        "return self.output(x)": "return self.output(x) * getattr(self, 'gain', 1)",
+        TRAIN: "            agent.q_network.gain = 1 + global_step // 70\n" + TRAIN,
+    },
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_graph_never_freezes_a_schedule(name, monkeypatch, capsys):
+    mine = changed_copy(LEARNERS["dqn_gym"], SCHEDULES[name])
+    flags = dict(total_timesteps=200, train_frequency=1, c=0.01, eval_frequency=0)
+    eager = small_run(mine, "eager", **flags)
+    pretend_cuda(mine, monkeypatch.setattr)
+    assert_same_run(small_run(mine, **flags, cuda_graphs=True), eager)
+    assert capsys.readouterr().err.count("without a CUDA graph") == ("in update" in name)
+
+
+def eager_calls(values, monkeypatch):
+    """The calls that ran a function's Python, where a number of the agent's has each of these values in turn."""
+    pretend_cuda(pro, monkeypatch.setattr)
+    agent, ran = pro.Agent(pro.Args(cuda_graphs=True), torch.nn.Linear(1, 1)), []
+    on_device = pro.OnDevice(agent, lambda x: ran.append(call) or x * agent.gain)
+    for call, agent.gain in enumerate(values):  # noqa: B020
+        assert on_device(torch.tensor(float(call))) == call * agent.gain
+    return ran
+
+
+def test_a_graph_is_replayed_until_a_number_changes_and_each_capture_waits_longer(monkeypatch):
+    assert eager_calls(50 * [1] + 50 * [2], monkeypatch) == [*range(11), *range(50, 71)]
+    assert eager_calls([call // 12 for call in range(99)], monkeypatch) == [*range(11), *range(12, 99)]
 
 
 @pytest.mark.parametrize("read", ["loss.item()", "loss.tolist()", "bool(loss > 0)"])
@@ -113,7 +154,8 @@ def test_a_named_device_that_cannot_be_used_is_refused(name):
 @without_gpu
 def test_the_default_warns_and_the_folder_records_the_device(tiny, capsys):
     small_run(pro, cuda=True, total_timesteps=1, eval_episodes=0)
-    assert capsys.readouterr().err.count("warning: using the CPU") == 1
+    err = capsys.readouterr().err
+    assert err.count("warning: using the CPU") == 1 and "Error" not in err
     assert json.loads(Path("run/config.json").read_text()).items() >= {"device": "cpu", "threads": 1}.items()
     small_run(pro, "named", cuda=True, device="cpu", total_timesteps=1, eval_episodes=0)
     assert "warning" not in capsys.readouterr().err

@@ -247,10 +247,71 @@ def test_wrappers_that_cannot_repeat_a_game_get_a_warning_on_resuming(tiny, caps
     mine = with_wrappers(unseeded)
     for _ in range(2):
         stopped_run(mine, 5)
-    assert capsys.readouterr().err.count("did not repeat the game in progress") == 1
+    assert capsys.readouterr().err.count("did not repeat the episode in progress") == 1
 
 
 def test_a_wrapper_that_changes_the_frames_kind_is_refused():
     mine = with_wrappers(gym.wrappers.NormalizeObservation)
     with pytest.raises(mine.BadInput, match=r"frames of \(84, 84\) bytes, not \(84, 84\) of float32"):
         small_run(mine)
+
+
+class EndAtEachPoint(gym.Wrapper):
+    def step(self, action):
+        frame, reward, terminated, *rest = self.env.step(action)
+        return frame, reward, terminated or reward != 0, *rest
+
+
+@pytest.mark.parametrize(
+    "flags", [{"preset": "pro"}, {"preset": "pro", "noop_max": 30}, {"preset": "rainbow"}], ids=str
+)
+def test_a_wrappers_termination_ends_the_learners_episode_and_not_the_game(flags):
+    mine = with_wrappers(EndAtEachPoint)
+    env = mine.Atari(mine.checked(mine.Args(env_id="Pong", **flags)), np.random.default_rng(0))
+    points = []
+    while not env.finished:
+        frames = env.ale.getEpisodeFrameNumber()
+        reward, _, terminated, _ = env.advance(0)
+        points += [reward] * terminated
+        assert env.finished or env.ale.getEpisodeFrameNumber() - frames <= 8  # no no-op starts within a game
+    assert points == 21 * [-1] and finished(env)[0][0] == -21
+
+
+@pytest.mark.parametrize("preset", ["pro", "cleanrl", "rainbow", "atari100k"])
+def test_a_wrapper_gets_ales_usual_info_from_step_and_reset(preset):
+    class Reads(gym.Wrapper):
+        def reset(self, **options):
+            return self.note(self.env.reset(**options))
+
+        def step(self, action):
+            return self.note(self.env.step(action))
+
+        def note(self, outcome):
+            ale = self.unwrapped.ale
+            frames = {"episode_frame_number": ale.getEpisodeFrameNumber(), "frame_number": ale.getFrameNumber()}
+            assert outcome[-1] == {"lives": ale.lives(), **frames}
+            lives.add(outcome[-1]["lives"])
+            return outcome
+
+    mine, lives = with_wrappers(Reads), set()
+    list(play(mine.Atari(mine.checked(mine.Args(preset=preset)), np.random.default_rng(0)), 400))
+    assert lives == {0, 1, 2, 3, 4, 5}
+
+
+@both_presets
+def test_a_wrappers_statistics_are_kept_and_frozen_under_any_protocol(preset, tiny):
+    mine = with_wrappers(gym.wrappers.NormalizeReward)
+    small_run(mine, preset=preset, env_id="Pong", max_episode_steps=99, eval_frequency=0, snapshot_frequency=120)
+    for name, flags in [("model.pt", {}), ("snapshots/120.pt", {"noop_max": 3, "fire_on_reset": False})]:
+        _, env = mine.load_model(mine.Args(eval_model=f"run/{name}", cuda=False, **flags))
+        trained = float(env.env.return_rms.var)
+        rewards = {env.advance(0)[0] for _ in range(90)}
+        assert env.env.return_rms.count == pytest.approx(120, abs=0.01)
+        assert sorted(rewards) == pytest.approx([-(trained**-0.5), 0], rel=1e-4)
+
+
+@both_presets
+def test_our_own_wrappers_have_no_statistics(preset):
+    env = atari(preset=preset)
+    list(play(env, 100))
+    assert env.statistics() == {}

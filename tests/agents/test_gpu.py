@@ -21,13 +21,29 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(),
 
 @every_learner
 def test_graphs_equal_eager(script):
-    assert_same_run(small_run(script, "graphs", cuda=True, cuda_graphs=True), small_run(script, "eager", cuda=True))
+    flags = dict(cuda=True, train_frequency=1)
+    assert_same_run(small_run(script, "graphs", **flags, cuda_graphs=True), small_run(script, "eager", **flags))
+
+
+def test_a_graph_is_captured_again_when_a_number_changes():
+    mine = changed_copy(
+        pro, {"            run.end_step()": "            args.c /= 1 + (global_step == 70)\n            run.end_step()"}
+    )
+    flags = dict(cuda=True, train_frequency=1)
+    assert_same_run(small_run(mine, "graphs", **flags, cuda_graphs=True), small_run(mine, "eager", **flags))
+
+
+def test_training_leaves_the_callers_generator_on_the_gpu_as_it_was():
+    torch.rand(1, device="cuda")
+    before = torch.cuda.get_rng_state()
+    small_run(pro, cuda=True)
+    assert torch.equal(torch.cuda.get_rng_state(), before)
 
 
 @every_learner
 @pytest.mark.parametrize("graphs", [False, True])
 def test_resume_is_exact(script, graphs):
-    flags = dict(cuda=True, cuda_graphs=graphs)
+    flags = dict(cuda=True, cuda_graphs=graphs, train_frequency=1)
     assert stop(70, script=script, **flags).status == 143
     assert "cuda" in go_on(script, **flags).out
     assert go_on(script, run_dir="unbroken", **flags).status == 0
@@ -37,7 +53,7 @@ def test_resume_is_exact(script, graphs):
 def test_draws_from_the_gpus_generator_resume():
     mine = changed_copy(pro, {"loss.backward()": "(loss * torch.rand((), device=self.device)).backward()"})
     for graphs in (False, True):
-        flags = dict(device="cuda:0", cuda_graphs=graphs)
+        flags = dict(device="cuda:0", cuda_graphs=graphs, train_frequency=1)
         stopped_run(mine, 70, f"run{graphs}", **flags)
         assert_same_run(small_run(mine, f"run{graphs}", **flags), small_run(mine, f"unbroken{graphs}", **flags))
 

@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 from pathlib import Path
 
 import cv2
@@ -212,13 +211,11 @@ def test_a_replay_of_images_that_would_not_fit_is_refused_with_the_size_that_wou
 
 
 @pytest.mark.parametrize(("obs", "reward", "word"), [([np.nan], 1, "an observation"), ([0], np.inf, "a reward")])
-@pytest.mark.parametrize(("since", "last_whole"), [(50, 50), (9, 8)], ids=["in training", "in evaluation"])
-def test_a_nan_is_blamed_on_the_environment(obs, reward, word, since, last_whole, monkeypatch, capsys):
-    env_id = registered(Shows, monkeypatch, space=spaces.Box(0, 1), obs=np.float32(obs), reward=reward, since=since)
-    result = refusal(capsys, env_id=env_id, total_timesteps=120 if since == 50 else 8)
-    assert (
-        result.status == 1 and f"error: Mine-v0 gave {word} that is not finite, at step {since % 45 + 1}" in result.err
-    )
+@pytest.mark.parametrize(("steps", "last_whole"), [(300, 230), (8, 8)], ids=["in training", "in evaluation"])
+def test_a_nan_is_blamed_on_the_environment(obs, reward, word, steps, last_whole, monkeypatch, capsys):
+    env_id = registered(Shows, monkeypatch, space=spaces.Box(0, 1), obs=np.float32(obs), reward=reward, since=230)
+    result = refusal(capsys, env_id=env_id, total_timesteps=steps, eval_frequency=0, eval_episodes=6)
+    assert result.status == 1 and f"error: Mine-v0 gave {word} that is not finite, at step 6" in result.err
     assert f"failed after step {last_whole}" in result.err and not Path("run/diverged").exists()
 
 
@@ -281,8 +278,30 @@ def test_an_environment_that_draws_from_the_global_streams_is_seeded_and_resumes
 def test_our_own_time_limit_is_never_silent(capsys):
     flags = GUESS | dict(env_kwargs={"steps": 12_000}, total_timesteps=1, eval_episodes=1, eval_epsilon=1)
     small_run(dqn_gym, **flags, max_episode_steps=None)
-    assert "cut off and scored at 10,000 steps; --max-episode-steps" in capsys.readouterr().err
+    assert "truncated and scored at 10,000 steps; --max-episode-steps" in capsys.readouterr().err
+    assert scores(name="eval/hit_step_limit") == [1]
     assert play("run/model.pt", max_episode_steps=20_000)[0] > 5800 and "warning" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("steps", "limit", "marks"), [(10_001, None, [1]), (10_000, None, []), (10_001, 10_000, [])])
+def test_the_log_marks_only_the_episodes_that_our_own_limit_truncated(steps, limit, marks):
+    flags = dict(total_timesteps=10_000, learning_starts=10_000, eval_episodes=0, max_episode_steps=limit)
+    small_run(dqn_gym, **GUESS | flags, env_kwargs={"steps": steps})
+    assert (scores(name="charts/episodic_length"), scores(name="charts/hit_step_limit")) == ([10_000], marks)
+
+
+def test_a_time_limit_among_the_arguments_is_refused_with_its_flag(capsys):
+    assert_refused(refusal(capsys, env_kwargs='{"max_episode_steps":1000}'), "--max-episode-steps")
+
+
+@pytest.mark.parametrize("words", [["--hidden_sizes=[120, 84]"], ["--hidden-sizes", "120", "84"]])
+def test_hidden_sizes_are_read_as_a_shell_or_a_wandb_sweep_gives_them(words):
+    assert dqn_gym.checked(dqn_gym.parse_args(words)).hidden_sizes == [120, 84]
+
+
+def test_a_network_that_would_not_fit_gets_one_line(capsys):
+    assert_refused(in_process(dqn_gym, "--no-cuda --hidden-sizes 1000000 1000000", capsys), "--hidden-sizes", "GB")
+    assert not list(Path().iterdir())
 
 
 def test_env_kwargs_are_a_setting_like_any_other(capsys):
@@ -297,23 +316,6 @@ def test_env_kwargs_are_a_setting_like_any_other(capsys):
     for text in ("{steps:3}", "[3]"):
         result = refusal(capsys, **GUESS, env_kwargs=text)
         assert result.status == 2 and "--env-kwargs" in result.err
-
-
-def test_the_folder_records_the_environments_arguments_and_code(monkeypatch):
-    monkeypatch.syspath_prepend(".")
-    code = "import gymnasium, support.envs\nclass Mine(support.envs.Guess):\n    pay = 1\n"
-    edits = [("", ""), ("pay = 1", "pay=1  # a comment"), ("pay = 1", "pay = 2"), ("10", "5")]
-    facts = []
-    for i, edit in enumerate(edits):
-        text = code + "gymnasium.register('Task-v0', Mine, kwargs={'steps': 10})\n"
-        Path(f"task{i}.py").write_text(text.replace(*edit))
-        monkeypatch.delitem(gym.registry, "Task-v0", raising=False)
-        dqn_gym.importlib.invalidate_caches()
-        shutil.rmtree("run", ignore_errors=True)
-        small_run(dqn_gym, env_id=f"task{i}:Task-v0", total_timesteps=1, eval_episodes=0)
-        facts.append(json.loads(Path("run/config.json").read_text())["environment"])
-    assert facts[0] == facts[1] and facts[0]["code"] != facts[2]["code"]
-    assert (facts[0]["kwargs"], facts[3]["kwargs"]) == ({"steps": 10}, {"steps": 5})
 
 
 class Succeeds(Guess):

@@ -103,6 +103,13 @@ def test_a_callers_wandb_run_gets_the_metrics_and_stays_open():
     assert (run.id, run.history) == ("mine", [*rows("run"), {"afterwards": 1, "global_step": 50}])
 
 
+def test_the_longest_names_get_groups_of_their_own_within_wandbs_limit():
+    for last in "ab":
+        assert go_on(run_dir=last, exp_name=149 * "x" + last, track=True, total_timesteps=1).status == 0
+    groups = {run.group for run in wandb_runs()}
+    assert len(groups) == 2 and all(len(group) <= 128 and group.startswith("Breakout__xx") for group in groups)
+
+
 def test_a_checkpoints_scores_are_tracked_at_its_own_step():
     stopped_run(pro, 50)
     assert command(pro, ["--eval-model", "run/checkpoint.pt", "--track", "--no-cuda"]).status == 0

@@ -95,7 +95,7 @@ def test_a_policy_that_never_fires_ends_at_the_cut_off_and_is_seldom_asked():
     assert (scores, len(steps)) == ([0], 300) and 0 < asked < 20
 
 
-GREEDY, FORWARD = "self.q_network(obs[None]).argmax()", "return self.output(x)"
+GREEDY, FORWARD, DEVICE = "self.q_network(obs[None]).argmax()", "return self.output(x)", "self.device = self.w"
 
 
 @pytest.mark.parametrize(
@@ -103,18 +103,19 @@ GREEDY, FORWARD = "self.q_network(obs[None]).argmax()", "return self.output(x)"
     [
         {GREEDY: "torch.randint(2, ())"},
         {GREEDY: "np.random.randint(2)"},
-        {GREEDY: "self.rng.integers(2)"},
-        {GREEDY: "self.count.add_(1) % 2"},
+        {GREEDY: "random.randrange(2) if obs > 1000.5 else 0"},
+        {GREEDY: "self.rng.integers(2)", DEVICE: "self.rng = np.random.default_rng(0)\n        " + DEVICE},
+        {GREEDY: "self.count.add_(1) % 2", DEVICE: "self.count = torch.tensor(0)\n        " + DEVICE},
         {FORWARD: FORWARD + " + 1e4 * torch.randn(2)"},
+        {FORWARD: "self.last = getattr(self, 'last', torch.tensor([1e4, 0])).flip(0)\n        return self.last"},
     ],
-    ids=["torch", "NumPy", "a generator", "a tensor", "a noisy network"],
+    ids=["torch", "NumPy", "only sometimes", "a generator", "a tensor", "a noisy network", "a network with memory"],
 )
 def test_the_cache_of_actions_never_changes_a_score(change, monkeypatch):
-    state = "        self.rng, self.count = np.random.default_rng(0), torch.tensor(0)\n"
-    mine = changed_copy(LEARNERS["dqn_gym"], change | {"        self.device = ": state + "        self.device = "})
+    mine = changed_copy(LEARNERS["dqn_gym"], change)
     flags = dict(env_id="support.envs:Guess-v0", env_kwargs={"steps": 1000})  # it shows only two observations
     with_cache = evaluation(mine, **flags)
-    monkeypatch.setattr(mine, "cached", lambda greedy: greedy)
+    monkeypatch.setattr(mine, "cached", lambda agent, greedy, obs: greedy)
     assert with_cache == evaluation(mine, **flags)
 
 
@@ -144,3 +145,40 @@ def test_a_model_is_played_only_by_its_own_script_or_by_another_of_ours_with_its
     assert np.mean(fr.play(fr.Args(eval_model=ours, cuda=False))) == pro.final_score(plain)
     assert_refused(command(pro, ["--eval-model", str(theirs)]), "mine.py", "run/script.py")
     assert_refused(command(LEARNERS["dqn_gym"], ["--eval-model", str(ours)]), "dqn_pro_atari.py")
+
+
+AVERAGE = {
+    DEVICE: "self.average = copy.deepcopy(self.target_network)\n        " + DEVICE,
+    "        self.optimizer.step()\n": "        self.optimizer.step()\n"
+    "        torch._foreach_lerp_(list(self.average.parameters()), [w.detach() for w in self.weights], 0.1)\n",
+    GREEDY: "self.average(obs[None]).argmax()",
+}
+WITH_TARGET = {GREEDY: "self.target_network(obs[None]).argmax()"}
+CARTPOLE = dict(total_timesteps=300, train_frequency=1, learning_rate=0.01, tau=0.5, batch_size=32, eval_frequency=0)
+CARTPOLE |= dict(eval_episodes=4, snapshot_frequency=300, keep_checkpoint=True)
+
+
+@pytest.mark.parametrize(("change", "acts"), [(AVERAGE, "average"), (WITH_TARGET, "target_network")])
+def test_a_model_a_snapshot_and_a_checkpoint_hold_all_that_acting_reads(change, acts, capsys):
+    mine = changed_copy(LEARNERS["dqn_gym"], change)
+    scores = [score for _, score in logged(small_run(mine, **CARTPOLE), "eval/episodic_return")]
+    trained = torch.load("run/checkpoint.pt")["agent"]
+    torch.testing.assert_close(torch.load("run/model.pt"), trained["q_network"], rtol=0, atol=0)
+
+    def assert_plays(name):
+        args = mine.Args(eval_model=name, cuda=False)
+        torch.testing.assert_close(getattr(mine.load_model(args)[0], acts).state_dict(), trained[acts], rtol=0, atol=0)
+        assert mine.play(args) == scores
+
+    for name in ("run/model.pt", "run/snapshots/300.pt", "run/checkpoint.pt"):
+        assert_plays(name)
+    small_run(mine, **CARTPOLE | {"total_timesteps": 310})
+    assert_plays("run/earlier/300/model.pt")
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_a_model_without_the_rest_of_its_agent_says_so(capsys):
+    mine = changed_copy(LEARNERS["dqn_gym"], AVERAGE)
+    (small_run(mine, total_timesteps=1) / "agent.pt").unlink()
+    mine.play(mine.Args(eval_model="run/model.pt", cuda=False))
+    assert "has no agent.pt, so the agent acts with untrained average" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """Real processes, stopped by real signals, against the unbroken run."""
 
 import errno
+import fcntl
 import functools
 import json
 import os
@@ -244,6 +245,22 @@ def test_another_run_or_a_second_process_is_refused():
     assert contents("run") == before
 
 
+def without_flock(_):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    fcntl.flock = refuse
+
+
+def test_without_flock_the_lock_of_a_run_that_was_killed_elsewhere_is_named(unbroken):
+    stop(60)
+    Path("run/.lock").write_text("1234\nanother-node\n")
+    assert_refused(command(pro, argv(run_dir="run"), without_flock), "lacks flock", "delete", "run/.lock")
+    Path("run/.lock").unlink()
+    assert command(pro, argv(run_dir="run"), without_flock).status == 0
+    assert_same_run("run", unbroken())
+
+
 def limit_files(_):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)  # so that the write fails, as on a full disk
     resource.setrlimit(resource.RLIMIT_FSIZE, (10**4, 10**4))
@@ -286,6 +303,27 @@ def test_a_diverged_run_is_marked_and_not_tried_again(script):
     before = contents("run")
     assert_refused(go_on(script, **flags), "diverged at step 60", status=1)
     assert contents("run") == before
+
+
+SAMPLE = "torch.distributions.Categorical(logits=self.q_network({})).sample()"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"self.q_network(obs[None]).argmax()": SAMPLE.format("obs[None]")},
+        {
+            "        return losses.mean(), stats": f"        {SAMPLE.format('batch.obs')}\n        return losses.mean(), stats"
+        },
+    ],
+    ids=["in acting", "in the loss"],
+)
+@pytest.mark.parametrize("name", ["dqn_atari", "dqn_gym"])
+def test_an_error_that_weights_of_nan_cause_is_a_divergence(name, change):
+    mine = changed_copy(LEARNERS[name], change | {"loss.backward()": "(loss * math.nan).backward()"})
+    with pytest.raises(mine.RunFailed, match="diverged"):
+        small_run(mine)
+    assert Path("run/diverged").exists()
 
 
 def test_huge_values_are_a_result():

@@ -87,6 +87,16 @@ STATE = {
         "loss = loss * torch.rand((), generator=self.rngs[2])\nself.last[0].append(1)\n"
         "loss = loss * len(self.seen) * self.table.sum() * sum(self.last[0])",
     ),
+    "Averaged DQN, with its networks made in __init__": (
+        "self.earlier = deque([copy.deepcopy(self.target_network)] * 3, maxlen=3)",
+        "self.earlier.append(copy.deepcopy(self.q_network).requires_grad_(False))\n"
+        "loss = loss * self.earlier[0](batch.obs).sum()",
+    ),
+    "a history of state_dicts, and copies of the first weights": (
+        "self.earlier, self.first = deque(maxlen=3), [w.clone() for w in self.weights]",
+        "self.earlier.append(copy.deepcopy(self.q_network.state_dict()))\n"
+        "loss = loss * sum(w.sum() for w in self.earlier[0].values())",
+    ),
     "a function": ("self.squash = torch.tanh", "loss = self.squash(loss)"),
     "a second module and optimiser": (
         "self.gate, self.scale = nn.Linear(1, 1), nn.Parameter(torch.ones(()))\n"
@@ -123,11 +133,41 @@ def test_what_cannot_be_saved_is_refused_at_the_start(value):
     assert not Path("run").exists()
 
 
-def test_what_turns_up_later_and_cannot_be_saved_costs_no_checkpoint(capsys):
-    mine = with_state("", "self.seen = range(1)")
-    stopped_run(mine, 50)
-    assert "warning: the agent now has a range" in capsys.readouterr().err
-    assert torch.equal(weights(small_run(mine)), weights(small_run(pro, "plain")))
+LATER = {
+    "a deque": ("", "self.recent = getattr(self, 'recent', None) or deque([0], maxlen=3)", "recent has a new deque"),
+    "a deque for None": ("self.recent = None", "self.recent = deque(maxlen=3)", "recent has a new deque"),
+    "a set in a dict": ("self.seen = {}", "self.seen.setdefault(0, set())", "seen has a new set"),
+    "Averaged DQN": (
+        "self.earlier = deque(maxlen=3)",
+        "self.earlier.append(copy.deepcopy(self.target_network))",
+        "earlier has a new Tiny",
+    ),
+    "a parameter for the optimiser": (
+        "",
+        "self.optimizer.add_param_group({'params': [nn.Parameter(torch.ones(1))]})",
+        "optimizer has a new Parameter",
+    ),
+    "a buffer": ("", "self.q_network.register_buffer('noise', torch.ones(1))", "q_network has a new Tiny"),
+    "a function": ("", "self.squash = torch.tanh", "squash has a new builtin_function"),
+    "what cannot be saved": ("", "self.seen = range(1)", "seen has a range"),
+}
+
+
+@pytest.mark.parametrize(("init", "update", "words"), LATER.values(), ids=LATER)
+def test_what_resuming_could_not_make_is_refused_at_the_first_update(init, update, words):
+    mine = with_state(init, update)
+    with pytest.raises(mine.BadInput, match=f"Agent.{words}"):
+        small_run(mine, checkpoint_frequency=1)
+    assert torch.load("run/checkpoint.pt")["step"] == 43
+
+
+def test_no_checkpoint_is_written_that_cannot_be_resumed():
+    late = "self.count += 1\nif self.count == 10:\n    self.earlier.append(copy.deepcopy(self.target_network))"
+    mine = with_state("self.count, self.earlier = 0, []", late)
+    with pytest.raises(mine.BadInput, match="Agent.earlier .* create it in Agent.__init__"):
+        stopped_run(mine, 85, checkpoint_frequency=50, **QUICK)
+    mended = with_state("self.count, self.earlier = 0, []", "")
+    assert_same_run(small_run(mended, **QUICK), small_run(pro, "plain", **QUICK))
 
 
 def test_one_seed_gives_one_run_whatever_the_global_streams_held_and_evaluation_leaves_them_alone():

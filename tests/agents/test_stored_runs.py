@@ -1,8 +1,9 @@
-"""Run folders that versions 0.1 (commit 88241a8) and 0.2 (commit 3f79a04) wrote, on a shrunken network.
+"""Run folders that versions 0.1 (commit 88241a8), 0.2 (3f79a04) and 0.3 (f7c9bdb) wrote, on a shrunken network.
 
 Another kind of CPU rounds differently, so weights are compared closely and not bit for bit.
 """
 
+import functools
 import json
 import tarfile
 from dataclasses import fields
@@ -10,12 +11,16 @@ from pathlib import Path
 
 import pytest
 import torch
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from support.agents import LEARNERS, ROOT, contents, logged, rows, shrink_network, stopped_run, weights
 
 ATARI = ["dqn_atari", "dqn_pro_atari", "ddqn_pro_atari", "dqn_fr_atari", "dqn_per_atari", "lives"]
 RUNS = [f"0.1/{name}" for name in ATARI]
 RUNS += [f"0.2/{name}" for name in (*ATARI, "rainbow_pro_atari", "dqn_gym", "grey", "planes")]
+RUNS += [f"0.3/{name}" for name in (*LEARNERS, "normalised", "scaled-rewards")]
+# What the users of these two runs added to make_gym_env.
+WRAPPERS = {"normalised": [NormalizeObservation, NormalizeReward], "scaled-rewards": [NormalizeReward]}
 
 
 @pytest.fixture
@@ -30,6 +35,12 @@ def stored(monkeypatch):
         script = LEARNERS[config["algorithm"]]
         if hasattr(script, "Atari"):
             shrink_network(script, monkeypatch.setattr, stride=72)
+        make = script.make_gym_env
+
+        def with_wrappers(*arguments, **options):
+            return functools.reduce(lambda env, wrap: wrap(env), WRAPPERS.get(run, []), make(*arguments, **options))
+
+        monkeypatch.setattr(script, "make_gym_env", with_wrappers)
         names = {field.name for field in fields(script.Args)} - {"run_dir"}
         return script, Path(run), {name: x for name, x in config.items() if name in names}
 
@@ -56,7 +67,7 @@ def test_so_does_one_that_was_stopped_at_either_end(stored, release, folder):
     assert_close_to(script.train(script.Args(**flags, run_dir=run / folder)), run / "finished")
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if name.startswith("0.2")][:-3])
+@pytest.mark.parametrize("name", [name for name in RUNS if name.startswith("0.3")])
 def test_the_same_flags_give_the_releases_weights(stored, name):
     script, run, flags = stored(name)
     assert_close_to(script.train(script.Args(**flags)), run / "finished")
@@ -72,14 +83,24 @@ def test_a_finished_run_is_left_alone_and_plays_to_its_score(stored, name, capsy
     assert script.play(script.Args(eval_model=run / "stopped/checkpoint.pt", cuda=False))
 
 
-def test_flags_that_only_a_stored_run_may_have_pass_the_check_that_a_sweep_makes_first(stored):
-    script, _, flags = stored("0.2/dqn_gym")
-    args = script.checked(script.Args(**flags))  # with no folder
+def test_flags_that_a_new_run_may_not_have_are_accepted_for_a_stored_one(stored):
+    script, run, flags = stored("0.2/dqn_gym")
+    args = script.checked(script.Args(**flags, run_dir=run / "stopped"))
     assert (args.double, args.bootstrap) == (True, "online")
+    with pytest.raises(script.BadInput, match="--double"):
+        script.checked(script.Args(**flags))
 
 
-def test_a_run_that_was_made_longer_plays_its_earlier_weights_and_goes_on(stored):
-    script, run, flags = stored("0.2/longer")
+def test_resuming_a_run_of_an_unchanged_environment_records_one_version(stored, capsys):
+    script, run, flags = stored("0.3/dqn_gym")
+    folder = script.train(script.Args(**flags, run_dir=run / "stopped"))
+    assert len(json.loads((folder / "config.json").read_text())["env_versions"]) == 1
+    assert "has changed" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("release", ["0.2", "0.3"])
+def test_a_run_that_was_made_longer_plays_its_earlier_weights_and_goes_on(stored, release):
+    script, run, flags = stored(f"{release}/longer")
     (line,) = (run / "earlier/80/scores.jsonl").read_text().splitlines()
     for name in ("earlier/80/model.pt", "snapshots/80.pt"):
         assert script.play(script.Args(eval_model=run / name, cuda=False)) == [json.loads(line)["eval/episodic_return"]]
