@@ -738,7 +738,7 @@ def check_seeding(args: Args) -> None:
     def trial(env: Env) -> list[int]:
         env.rng = random_stream(args, "trial")
         env.new_game()
-        return [zlib.crc32(pickle.dumps(env.advance(int(x)))) for x in env.rng.integers(env.num_actions, size=200)]
+        return [zlib.crc32(pickle.dumps(env.advance(epsilon_greedy(int, env, 1, env.rng)))) for _ in range(200)]
 
     if stored_config(args):  # a stored run goes on as it is
         return

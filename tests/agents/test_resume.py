@@ -312,9 +312,7 @@ SAMPLE = "torch.distributions.Categorical(logits=self.q_network({})).sample()"
     "change",
     [
         {"self.q_network(obs[None]).argmax()": SAMPLE.format("obs[None]")},
-        {
-            "        return losses.mean(), stats": f"        {SAMPLE.format('batch.obs')}\n        return losses.mean(), stats"
-        },
+        {"return losses.mean(), stats": f"return losses.mean() + 0 * {SAMPLE.format('batch.obs')}[0], stats"},
     ],
     ids=["in acting", "in the loss"],
 )
