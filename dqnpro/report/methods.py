@@ -1,13 +1,13 @@
-"""A method is a group of runs that differ only in task and seed. Which methods are compared is settled here too."""
+"""A method is a group of runs that differ only in task and seed."""
 
-import itertools
-from collections.abc import Callable, Container, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
-from dqnpro.report.algorithms import ALGORITHMS, Algorithm, Settings, describe, protocol_of, strengths, usual
+from dqnpro.report.algorithms import Algorithm, Settings, describe, protocol_of, usual
+from dqnpro.report.references import MEANINGS
 from dqnpro.report.runs import STATES, Run, Tuning
 
 T = TypeVar("T")
@@ -26,12 +26,13 @@ class Method:
     runs: list[Run]
     algorithm: Algorithm
     settings: Settings
-    code: str  # the version of its script, or "" for ours
-    title: str  # what its algorithm is called
-    shown: Settings  # those that tell it from the other methods, as its name spells them
+    code: str  # the version of its script, or "" if that is one of ours
+    title: str  # the name of its algorithm, or the user's name for that
+    shown: Settings  # the settings in which it differs from other methods, spelled as in its name
     shows_code: bool = False
-    renamed: str = ""  # the user's name for all of that
-    is_baseline: bool = False  # by the user's choice
+    renamed: str = ""  # the user's name for the whole method
+    baseline_for: tuple[int, ...] = ()  # which names of --baseline select it, counted from 0
+    unscored: tuple[Run, ...] = ()  # runs without a result that `with_results` took out, which labels still count
     is_published: bool = False
 
     @property
@@ -40,6 +41,15 @@ class Method:
         words += [f"code={self.code}"] if self.shows_code else []
         words += ["(tuned)"] if self.tuning.flags else []
         return self.renamed or " ".join(filter(None, words))
+
+    @property
+    def all_runs(self) -> list[Run]:
+        return [*self.runs, *self.unscored]
+
+    @property
+    def label(self) -> str:
+        """Its name in a figure, which says how many of its runs diverged or are unfinished."""
+        return counted(self.name, self.all_runs)
 
     @property
     def tuning(self) -> Tuning:
@@ -60,7 +70,7 @@ class Method:
 
     @property
     def returns(self) -> str:
-        """The kind that its learning curves show. A run that diverged early may not know."""
+        """Whether its curves show training or evaluation returns. A run that diverged early may not know."""
         return min(self.runs, key=lambda run: run.diverged).returns
 
     def without(self, *flags: str) -> "Method":
@@ -69,16 +79,22 @@ class Method:
         return replace(self, shown=shown, renamed=self.renamed if shown == self.shown else "")
 
     def by_task(self, value: Callable[[Run], float] = lambda run: run.score) -> dict[str, np.ndarray]:
-        """A value for each seed that has one. A diverged run is never left out, though its value may be NaN."""
+        """For each task, a value for each seed that has one. A diverged run counts even if its value is NaN."""
         runs = [run for run in self.runs if run.diverged or not np.isnan(value(run))]
         tasks = grouped(runs, lambda run: run.task)
         return {task: np.array([value(run) for run in tasks[task]]) for task in sorted(tasks)}
 
 
 def having(methods: Iterable[Method], wanted: Callable[[Run], bool]) -> list[Method]:
-    """The methods that have such runs, with only those."""
+    """Narrows each method to the wanted runs, and drops the methods that have none."""
     narrowed = (replace(method, runs=list(filter(wanted, method.runs))) for method in methods)
     return [method for method in narrowed if method.runs]
+
+
+def with_results(methods: Iterable[Method]) -> list[Method]:
+    """Narrows each method to the runs that have a final score or diverged."""
+    marked = [replace(x, unscored=x.unscored + tuple(run for run in x.runs if not run.has_result())) for x in methods]
+    return having(marked, Run.has_result)
 
 
 def on_tasks(methods: Iterable[Method], tasks: Container[str]) -> list[Method]:
@@ -97,8 +113,22 @@ def by_protocol(methods: Iterable[Method]) -> dict[str, list[Method]]:
     return dict(sorted(grouped(methods, lambda method: method.protocol).items()))
 
 
-def counted(name: str, runs: list[Run]) -> str:
-    """The name, and how many of the runs did not finish."""
+def scale_of(run: Run) -> str:
+    return run.reference.scale if run.reference else ""
+
+
+def on_scale(methods: Iterable[Method], scale: str) -> list[Method]:
+    return having(methods, lambda run: scale_of(run) == scale)
+
+
+def by_scale(methods: Sequence[Method]) -> dict[str, list[Method]]:
+    """For each scale, the methods narrowed to its tasks. Tasks without a reference are left out."""
+    scales = {scale_of(run) for run in runs_of(methods)}
+    return {scale: on_scale(methods, scale) for scale in MEANINGS if scale in scales}
+
+
+def counted(name: str, runs: Sequence[Run]) -> str:
+    """The name, followed by how many of the runs did not finish."""
     states = [run.state for run in runs]
     counts = [f"{states.count(state)} of {len(runs)} {state}" for state in STATES[1:] if state in states]
     return f"{name} ({', '.join(counts)})" if counts else name
@@ -106,39 +136,3 @@ def counted(name: str, runs: list[Run]) -> str:
 
 def all_flags(method: Method) -> Settings:
     return usual(method.settings) | method.runs[0].flags | method.settings
-
-
-def is_own_baseline(method: Method, other: Method) -> bool:
-    """Whether the other has this method's baseline algorithm, and differs from it in nothing but what was tuned."""
-    baseline = method.algorithm.baseline
-    if method.algorithm not in ALGORITHMS and method.tuning.flags:  # a user's script meets the DQN of its search
-        baseline = Algorithm()
-    free = {*strengths(method.algorithm) - strengths(other.algorithm), *method.tuning.flags, *other.tuning.flags}
-    return other.algorithm == baseline and all(
-        all_flags(y)[flag] == value if flag in all_flags(y) else any(run.at_default(flag) for run in x.runs)
-        for x, y in ((method, other), (other, method))
-        for flag, value in x.settings.items()
-        if flag not in free
-    )
-
-
-def matching(method: Method, chosen: list[Method]) -> list[Method]:
-    """If the user's baseline has variants, a method meets those with its settings."""
-    varied = {flag for x, y in itertools.permutations(chosen, 2) for flag, _ in x.settings.items() - y.settings.items()}
-    varied -= {flag for x in [method, *chosen] for flag in x.tuning.flags}
-    mine = {flag: value for flag, value in all_flags(method).items() if flag in varied}
-    return [x for x in chosen if not method.is_baseline and mine.items() <= all_flags(x).items()]
-
-
-def comparisons(methods: list[Method]) -> list[tuple[Method, Method]]:
-    """Each method with its baselines. Those of its own search, and then of its own code, go before any others."""
-    pairs = []
-    for comparable in grouped(having(methods, Run.has_result), lambda method: method.protocol).values():
-        chosen = [method for method in comparable if method.is_baseline]
-        for method in comparable:
-            found = matching(method, chosen) if chosen else [x for x in comparable if is_own_baseline(method, x)]
-            found = [x for x in found if x.tasks & method.tasks]
-            found = [x for x in found if x.tuning.search == method.tuning.search] or found
-            found = [x for x in found if x.code == method.code] or found
-            pairs += [(method, baseline) for baseline in found]
-    return pairs

@@ -1,7 +1,6 @@
-"""Sorts runs into tasks and methods, and names each by what tells it from the others."""
+"""Sorts runs into tasks and methods, and names each by how it differs from the others."""
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,7 @@ from dqnpro.errors import BadInput
 from dqnpro.report.algorithms import Algorithm, Settings, usual
 from dqnpro.report.code import assumed, code_versions, environment_versions
 from dqnpro.report.folders import Note
-from dqnpro.report.methods import Method, by_protocol, grouped, having, runs_of, tasks_of
+from dqnpro.report.methods import Method, grouped
 from dqnpro.report.runs import ENDED, Run
 
 
@@ -27,7 +26,7 @@ def with_variants(runs: list[Run], pool_code: bool, note: Note) -> list[Run]:
         common = set.intersection(*(set(words[run]) for run in own))
         variants |= {run: " ".join(word for word in words[run] if word not in common) for run in own}
         if (count := len({variants[run] for run in own})) > 1:
-            note(f"{game} is {count} tasks, since its arguments or code differ; --pool-code overlooks the code")
+            note(f"{game} is {count} tasks, since its arguments or code differ; --pool-code ignores the code")
     return [replace(run, variant=variants[run]) for run in runs]
 
 
@@ -42,7 +41,7 @@ def with_new_flags(runs: list[Run]) -> dict[Run, Settings]:
 
 
 def spelled(value: Any, others: set[Any]) -> str:
-    """A number with more digits than anybody types is cut to three, unless it then reads like another."""
+    """A number with over six digits, as a search draws them, is rounded to three unless it would equal another."""
     if not isinstance(value, float):
         return str(value)
     alike = [x for x in others if isinstance(x, float) and f"{x:.3g}" == f"{value:.3g}"]
@@ -50,7 +49,7 @@ def spelled(value: Any, others: set[Any]) -> str:
 
 
 def flags_of_twins(method: Method, methods: list[Method]) -> set[str]:
-    """The searched flags, if they are all that tells a tuned method from another."""
+    """The searched flags, if this tuned method differs from another only in the values that were chosen."""
     flags: set[str] = set()
     for other in methods:
         if other is not method and other.algorithm == method.algorithm and method.tuning.flags and other.tuning.flags:
@@ -61,7 +60,7 @@ def flags_of_twins(method: Method, methods: list[Method]) -> set[str]:
 
 
 def told_apart(method: Method, methods: list[Method]) -> Method:
-    """The method, with a name that shows what tells it from the others."""
+    """The method, with a name that shows the settings in which it differs from the others."""
     peers = [x for x in methods if x.settings.get("preset") == method.settings.get("preset")]
     changed = {flag for run in method.runs for flag in run.changed or ()}
     needed = flags_of_twins(method, methods)
@@ -85,7 +84,7 @@ def place(method: Method) -> tuple[Any, ...]:
 
 
 def methods_of(runs: list[Run], pool_code: bool, note: Note) -> list[Method]:
-    """Of two copies of a run, one that has ended is kept, and then the earlier in the list."""
+    """Groups the runs. Of two copies of a run, it keeps one that has ended, or else the earlier in the list."""
     runs = with_variants(sorted(runs, key=lambda run: run.state not in ENDED), pool_code, note)
     settings = with_new_flags(runs)
     codes = dict(zip(runs, [""] * len(runs) if pool_code else code_versions(runs), strict=True))
@@ -97,40 +96,17 @@ def methods_of(runs: list[Run], pool_code: bool, note: Note) -> list[Method]:
         for kept, *others in copies:
             for run in others:
                 note(f"{run.folder}: left out, since {kept.folder} holds the same settings, game and seed")
-        as_tn = (
-            with_fr and algorithm == Algorithm() and own[0].flags.get("preset") == "cleanrl"
-        )  # as the FR paper calls it
+        # The FR paper calls its baseline TN, for target network.
+        as_tn = with_fr and algorithm == Algorithm() and own[0].flags.get("preset") == "cleanrl"
         title = "DQN (TN)" if as_tn else algorithm.name
         methods.append(Method([kept for kept, *_ in copies], algorithm, settings[own[0]], code, title, shown={}))
     return sorted((told_apart(method, methods) for method in methods), key=place)
 
 
-def note_gaps(methods: list[Method], note: Note) -> None:
-    if len(protocols := by_protocol(methods)) > 1:
-        note(f"these runs have different protocols or lengths, which are kept apart: {'; '.join(protocols)}")
-    if others := tasks_of(having(methods, lambda run: math.isnan(run.random))):
-        note(f"no human score is known for {', '.join(others)}, so only their raw scores are reported")
-    played = {protocol: set(tasks_of(having(own, Run.has_result))) for protocol, own in protocols.items()}
-    for run in runs_of(having(methods, lambda run: not run.has_result())):
-        note(f"{run.folder}: {run.state} at step {run.last_step}, and has no final score")
-    for method in methods:
-        if missing := sorted(played[method.protocol] - method.by_task().keys()):
-            note(f"{method.name} is missing {', '.join(missing)}; its figures cover the games that it has")
-        if method.shows_code:
-            script = method.runs[0].folder / "script.py"
-            note(f"{method.name} is kept apart from other versions of its code (see {script}); --pool-code pools them")
-        for own in grouped(method.runs, lambda run: run.script).values():
-            if len({run.script_crc for run in own}) > 1 and any(run.code is None for run in own):
-                note(f"{method.name} pools stored runs whose script.py differs, since their pair does not say how")
-        if count := sum(run.diverged for run in method.runs):
-            note(
-                f"{method.name}: {count} of {len(method.runs)} runs diverged: they lose every comparison of runs and "
-                "score as random play, and where that score is unknown, the method has no mean on their game"
-            )
-
-
-def arranged(methods: list[Method], rename: dict[str, str], order: Sequence[str], baseline: str | None) -> list[Method]:
-    """The methods under the user's names, in the user's order, with the user's baseline marked."""
+def arranged(
+    methods: list[Method], rename: dict[str, str], order: Sequence[str], baselines: Sequence[str]
+) -> list[Method]:
+    """The methods under the user's names, in the user's order, with the user's baselines marked."""
     new, names = {}, {}
     for old in methods:
         unrounded = replace(old, shown={flag: old.settings[flag] for flag in old.shown}).name
@@ -139,11 +115,11 @@ def arranged(methods: list[Method], rename: dict[str, str], order: Sequence[str]
         names[old] = [new[old].name, old.name, unrounded, title, old.title, old.algorithm.name]
 
     def named(name: str, flag: str) -> list[Method]:
-        """A method's own name goes before an algorithm's, and a new name before an old one."""
+        """The methods that a name selects. A method's name wins over an algorithm's, and a new name over an old."""
         for candidates in zip(*names.values(), strict=True):
             if name in candidates:
                 return [method for method, candidate in zip(methods, candidates, strict=True) if candidate == name]
-        raise BadInput(f"{flag}: there is no method or agent {name!r}; the methods are {[x.name for x in methods]}")
+        raise BadInput(f"{flag}: there is no method or algorithm {name!r}; the methods are {[x.name for x in methods]}")
 
     for name in rename:
         named(name, "--rename")
@@ -151,7 +127,10 @@ def arranged(methods: list[Method], rename: dict[str, str], order: Sequence[str]
             raise BadInput(f"--rename needs a new name for {name!r}")
     titles = {(method.title, method.algorithm) for method in new.values()}
     if len({method.name for method in new.values()}) < len(methods) or len(dict(titles)) < len(titles):
-        raise BadInput("--rename must not give two methods or agents the same name")
-    chosen = [] if baseline is None else named(baseline, "--baseline")
+        raise BadInput("--rename must not give two methods or algorithms the same name")
+    chosen = [named(name, "--baseline") for name in baselines]
+    for method in methods:
+        places = tuple(place for place, variants in enumerate(chosen) if method in variants)
+        new[method] = replace(new[method], baseline_for=places)
     first = [method for name in order for method in named(name, "--order")]
-    return [replace(new[method], is_baseline=method in chosen) for method in dict.fromkeys(first + methods)]
+    return [new[method] for method in dict.fromkeys(first + methods)]

@@ -1,8 +1,10 @@
-"""Writes the tables and the notes, and clears away an earlier report's figures. A user's own files stay."""
+"""Writes the tables and the notes, and deletes an earlier report's figures. It never replaces a user's own file."""
 
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
+
+import pandas as pd
 
 from dqnpro.errors import BadInput
 from dqnpro.report import tables, typeset
@@ -11,12 +13,11 @@ from dqnpro.report.folders import Note
 from dqnpro.report.methods import Method
 from dqnpro.report.search import search_table
 from dqnpro.report.sheets import write_csv
-from dqnpro.report.stats import AGGREGATES
 
 # Every file that a report may write, but for its figures. notes.txt, runs.csv and curves.csv are never lost either:
 # write_notes and write_pair leave them or move them aside.
 TABLES = """summary.csv scores.csv scores.md scores.tex improvement.csv gain.csv difference.csv search.csv
-    report-notes.txt""".split()
+    compute.txt report-notes.txt""".split()
 
 
 def listed_figures(out: Path) -> list[str]:
@@ -72,23 +73,29 @@ def write_notes(out: Path, notes: list[str]) -> None:
     record.write_text(str(zlib.crc32(path.read_bytes())))
 
 
-def write_tables(contents: Contents, published: list[Method], out: Path, note: Note) -> str:
-    """Returns what to print: the human-normalised scores, or else the raw ones, or else the trials."""
-    methods, choices = contents.methods, tables.choices(contents.methods)
-    summary, scores = tables.summary_table(contents.aggregated), tables.scores_table(methods + published)
-    write_csv(summary, out / "summary.csv")
-    write_csv(scores, out / "scores.csv")
-    write_csv(tables.improvement_table(methods), out / "improvement.csv")
-    write_csv(tables.gain_table(methods), out / "gain.csv")
-    write_csv(tables.difference_table(methods), out / "difference.csv")
-    write_csv(trials := search_table(contents.trials), out / "search.csv")
-    (out / "scores.md").write_text(typeset.markdown(scores, choices), encoding="utf-8")
-    (out / "scores.tex").write_text(tex := typeset.latex(scores, choices), encoding="utf-8")
+def make_tables(contents: Contents, published: list[Method]) -> dict[str, pd.DataFrame]:
+    """Each CSV file's table, by its name."""
+    made = {
+        "summary": tables.summary_table(contents.aggregated),
+        "scores": tables.scores_table(contents.scored + published),
+        "improvement": tables.improvement_table(contents.scored),
+        "gain": tables.gain_table(contents.scored),
+        "difference": tables.difference_table(contents.scored),
+    }
+    if contents.at:
+        made = {name: table.assign(training_return_at=contents.at) for name, table in made.items()}
+    return made | {"search": search_table(contents.trials)}
+
+
+def write_tables(made: dict[str, pd.DataFrame], score_name: str, remarks: list[str], out: Path, note: Note) -> None:
+    for name, table in made.items():
+        write_csv(table, out / f"{name}.csv")
+    (out / "scores.md").write_text(typeset.markdown(made["scores"], score_name, remarks), encoding="utf-8")
+    (out / "scores.tex").write_text(tex := typeset.latex(made["scores"], score_name, remarks), encoding="utf-8")
     if letters := "".join(sorted(letter for letter in set(tex) if not letter.isascii())):
         note(f"scores.tex holds {letters}, which may need XeLaTeX and a font that has them; or use --rename")
 
-    shown = summary[["method", "games", "runs", "diverged", *AGGREGATES, "atari5"]].dropna(axis="columns", how="all")
-    if not summary.games.any():
-        shown = scores if len(scores) else trials if len(trials) else shown
-    text = shown.to_string(index=False, na_rep="", float_format=lambda x: f"{x:.{max(3, typeset.decimals(x))}f}")
-    return "\n".join([text.replace("<NA>", "    "), *choices])
+
+def write_compute(statement: str, out: Path) -> None:
+    """Without a statement the file is empty, so that none of an earlier report is left."""
+    (out / "compute.txt").write_text(statement and f"{statement}\n", encoding="utf-8")

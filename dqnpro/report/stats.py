@@ -1,76 +1,89 @@
-"""Statistics, after Agarwal et al. (2021). Most take an array for each game, with the seeds on its last axis.
+"""The statistics over games of Agarwal et al. (2021), whose library is rliable, and two from other papers.
 
-Every interval is a 90% interval. Those over several games come from resampling the seeds within each game.
+The values are rliable's, and the intervals are those of intervals.py, which also describes the arguments and results.
 """
 
 import math
-import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import scipy.stats
 
 from dqnpro.games import ATARI5_WEIGHTS
+from dqnpro.report.intervals import Games, bootstrap, has_enough_seeds, proportion, without_interval
 
 AGGREGATES = {"mean": "Mean", "median": "Median", "iqm": "Interquartile mean", "optimality_gap": "Optimality gap"}
-ENOUGH_SEEDS = 3  # for an interval on one game
 
 
-def estimate(statistic: Callable[..., Any], games: Sequence[np.ndarray], **options: Any) -> np.ndarray:
-    """[value, low, high]. There is no interval if some game has one seed, whose spread cannot be known."""
-    value = statistic(*games, axis=-1)
-    if min(game.shape[-1] for game in games) < 2:
-        return np.stack([value, math.nan * value, math.nan * value])
-    options = {"confidence_level": 0.9, "method": "percentile", "rng": 0, "n_resamples": 2000, "batch": 250} | options
-    result = scipy.stats.bootstrap(games, statistic, axis=-1, **options)
-    return np.stack([value, *result.confidence_interval])
+def middle_half(games: Games) -> np.ndarray:
+    """The mean of exactly the middle half of all runs. A run that straddles a quartile counts in part."""
+    runs = np.ascontiguousarray(np.concatenate(games, -1))
+    runs.sort()
+    edges = np.linspace(0, 1, runs.shape[-1] + 1).clip(0.25, 0.75)
+    return np.einsum("...i,i", runs, 2 * np.diff(edges).astype(runs.dtype))
 
 
-def iqm(*games: np.ndarray, axis: int) -> np.ndarray:
-    return scipy.stats.trim_mean(np.concatenate(games, axis), 0.25, axis)
+def with_rliables_iqm(estimate: np.ndarray, games: Games) -> np.ndarray:
+    """An estimate of `middle_half`, with rliable's IQM as its value, and its interval widened to hold that.
+
+    rliable drops only whole runs, so of 15 it keeps the middle 9. With few runs, that is biased towards the mean.
+    """
+    value = scipy.stats.trim_mean(np.concatenate(games, -1), 0.25, -1)
+    return np.stack([value, np.minimum(estimate[1], value), np.maximum(estimate[2], value)])
 
 
-def aggregates(*games: np.ndarray, axis: int) -> np.ndarray:
-    means = np.stack([game.mean(axis) for game in games])
-    gap = np.maximum(0, 1 - np.concatenate(games, axis)).mean(axis)
-    return np.stack([means.mean(0), np.median(means, 0), iqm(*games, axis=axis), gap])
+def iqm(games: Games, resamples: int) -> np.ndarray:
+    return with_rliables_iqm(bootstrap(middle_half, games, resamples), games)
 
 
-def mean_of_means(*games: np.ndarray, axis: int) -> np.ndarray:
-    return np.mean([game.mean(axis) for game in games], 0)
+def aggregate_values(games: Games) -> np.ndarray:
+    means = np.stack([game.mean(-1) for game in games])
+    gap = sum(np.maximum(0, 1 - game).sum(-1) for game in games) / sum(game.shape[-1] for game in games)
+    ranked, middle = np.sort(means, 0), len(games) // 2  # for so few values, sorting is far faster than np.median
+    return np.stack([means.mean(0), (ranked[middle] + ranked[-1 - middle]) / 2, middle_half(games), gap])
 
 
-def atari5(*games: np.ndarray, axis: int) -> np.ndarray:
-    """The 57-game median, as estimated from the human-normalised scores on the five. Its formula is in percent."""
-    logs = np.log10(1 + 100 * np.maximum(0, [game.mean(axis) for game in games]))
-    return (10 ** np.dot(list(ATARI5_WEIGHTS.values()), logs) - 1) / 100
+def aggregates(games: Games) -> dict[str, np.ndarray]:
+    """An estimate of each of AGGREGATES, from normalised scores."""
+    mean, median, middle, gap = bootstrap(aggregate_values, games).swapaxes(0, 1)
+    return dict(zip(AGGREGATES, [mean, median, with_rliables_iqm(middle, games), gap.clip(0)], strict=True))
 
 
-def improvement(*games: np.ndarray, axis: int) -> np.ndarray:
-    """The chance that a run of x beats a run of y, where a tie counts half. Each game comes twice: x's, then y's."""
-    pairs = [(x[..., :, None], y[..., None, :]) for x, y in zip(games[::2], games[1::2], strict=True)]
-    return np.mean([((x > y) + (x == y) / 2).mean((-2, -1)) for x, y in pairs], 0)
+def atari5_value(games: Games) -> np.ndarray:
+    percent = 100 * np.stack([game.mean(-1) for game in games], -1).clip(0)
+    return (10 ** (np.log10(1 + percent) @ list(ATARI5_WEIGHTS.values())) - 1) / 100
 
 
-def mean_and_margin(seeds: np.ndarray, counted: np.ndarray | bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """Over the first axis: the mean, and half the width of Student's interval if the seeds are enough."""
-    count = np.broadcast_to(counted, seeds.shape).sum(0)
-    mean = seeds.sum(0, where=counted) / np.where(count, count, np.nan)
-    freedom = np.where(count >= ENOUGH_SEEDS, count - 1, np.nan)
-    variance = np.sum((seeds - mean) ** 2, 0, where=counted) / freedom
-    return mean, scipy.stats.t.ppf(0.95, freedom) * np.sqrt(variance / count)
+def atari5(games: Games) -> np.ndarray:
+    """The median over 57 games, as Aitchison et al. (2023) estimate it from the human-normalised scores on five."""
+    return bootstrap(atari5_value, games).clip(0)
 
 
-def difference(x: np.ndarray, y: np.ndarray) -> list[float]:
-    """[value, low, high] of the difference between two means on one game, with Welch's interval."""
-    value = x.mean() - y.mean()
-    if min(len(x), len(y)) < ENOUGH_SEEDS:
-        return [value, math.nan, math.nan]
-    if np.ptp(x) == np.ptp(y) == 0:
-        return [value, value, value]
-    with warnings.catch_warnings(action="ignore"):  # SciPy distrusts seeds that all reach a task's highest score
-        return [value, *scipy.stats.ttest_ind(x, y, equal_var=False).confidence_interval(0.9)]
+def share_above(games: Games, thresholds: np.ndarray) -> np.ndarray:
+    """The performance profile: the share of runs above each threshold, where every game has the same weight."""
+    shares = [(game[..., None, :] > thresholds[:, None]).mean(-1) for game in games]
+    runs = [game.shape[-1] for game in games]
+    if not has_enough_seeds(runs):
+        return without_interval(np.mean(shares, 0))
+    return proportion(shares, [x * (1 - x) / (n - 1) for x, n in zip(shares, runs, strict=True)], runs)
+
+
+def improvement(ours: Games, theirs: Games) -> np.ndarray:
+    """The probability that one of our runs beats one of theirs on the same game, where a tie counts half."""
+    wins = []  # for each game, [..., our seed, their seed]
+    for x, y in zip(ours, theirs, strict=True):
+        wins.append((x[..., :, None] > y[..., None, :]) + (x[..., :, None] == y[..., None, :]) / 2)
+    shares, runs = [game.mean((-2, -1)) for game in wins], [min(game.shape[-2:]) for game in wins]
+    if not has_enough_seeds(runs):
+        return without_interval(np.mean(shares, 0))
+    # Between equal methods, m and n runs tell as much as this many independent trials (the Mann-Whitney variance).
+    trials = [3 * m * n / (m + n + 1) for m, n in (game.shape[-2:] for game in wins)]
+    return proportion(shares, [variance_of_wins(game) for game in wins], trials)
+
+
+def variance_of_wins(wins: np.ndarray) -> np.ndarray:
+    """The variance of one game's probability of improvement, as DeLong et al. (1988) estimate it."""
+    ours, theirs = wins.mean(-1), wins.mean(-2)
+    return ours.var(-1, ddof=1) / ours.shape[-1] + theirs.var(-1, ddof=1) / theirs.shape[-1]
 
 
 def gain(score: float, baseline: float, random: float) -> float:

@@ -1,78 +1,114 @@
-"""The tables. Only runs that have a result are in them."""
+"""The tables of scores. A run without a result is in no statistic, but the tables count it."""
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from dqnpro.games import ATARI5_WEIGHTS
-from dqnpro.report import stats
-from dqnpro.report.methods import Method, by_protocol, comparisons, having
+from dqnpro.report import intervals, stats
+from dqnpro.report.baselines import comparisons
+from dqnpro.report.methods import Method, by_protocol, by_scale, grouped, on_scale, with_results
+from dqnpro.report.references import HUMAN
 from dqnpro.report.runs import Run
+
+COUNTS = ["unfinished", "hit_step_limit", "training_hit_step_limit"]
 
 
 def bounded(*names: str) -> list[str]:
+    """The columns of each estimate: its value, and the ends of its interval."""
     return [name + end for name in names for end in ("", "_low", "_high")]
 
 
+def unfinished(runs: Sequence[Run]) -> int:
+    return sum(run.state != "finished" and not run.has_result() for run in runs)
+
+
+def counts(method: Method, runs: Sequence[Run]) -> dict[str, int]:
+    """Of these runs of the method: those with and without a result, and the episodes that our step limit truncated."""
+    scored = [run for run in runs if run.has_result()]
+    ours = [] if method.is_published else scored
+    return {
+        "runs": len(scored),
+        "diverged": sum(run.diverged for run in runs),
+        "unfinished": unfinished(runs),
+        "hit_step_limit": sum(run.hit_step_limit for run in ours),
+        "training_hit_step_limit": sum(run.training_hit_step_limit for run in ours),
+    }
+
+
+def summary_row(method: Method, scale: str) -> dict[str, object]:
+    """The method must have only tasks of this scale."""
+    games = method.by_task(lambda run: run.normalised) if scale else {}
+    row: dict[str, object] = {"method": method.name, "scale": scale, "games": len(games)}
+    row |= counts(method, method.all_runs)
+    row |= {"chosen": method.choice, "trials": method.tuning.trials or ""}
+    row["protocol"] = f"published, beside {method.protocol}" if method.is_published else method.protocol
+    estimates = stats.aggregates(list(games.values())) if games else {}
+    if scale == HUMAN and games.keys() >= ATARI5_WEIGHTS.keys():
+        estimates["atari5"] = stats.atari5([games[game] for game in ATARI5_WEIGHTS])
+    for name, estimate in estimates.items():
+        row |= zip(bounded(name), estimate, strict=True)
+    return row
+
+
 def summary_table(methods: list[Method]) -> pd.DataFrame:
+    """A row for each method and scale. A method without any reference scores has one row, with no aggregates."""
     rows = []
     for method in methods:
-        games = {task: x for task, x in method.by_task(lambda run: run.normalised).items() if np.isfinite(x).all()}
-        row: dict[str, object] = {"method": method.name, "games": len(games)}
-        row |= {"chosen": method.choice, "trials": method.tuning.trials or ""}
-        row["protocol"] = f"published, beside {method.protocol}" if method.is_published else method.protocol
-        row |= {"runs": sum(map(Run.has_result, method.runs)), "diverged": sum(run.diverged for run in method.runs)}
-        if games:
-            values = stats.estimate(stats.aggregates, list(games.values()), n_resamples=5000, batch=None)
-            row |= zip(bounded(*stats.AGGREGATES), values.T.flat, strict=True)
-        if games.keys() >= ATARI5_WEIGHTS.keys():
-            row |= zip(bounded("atari5"), stats.estimate(stats.atari5, [games[x] for x in ATARI5_WEIGHTS]), strict=True)
-        rows.append(row)
+        scales = by_scale([method]) or {"": [method]}
+        rows += [summary_row(narrowed, scale) for scale, (narrowed,) in scales.items()]
     columns = ["method", "games", "runs", "diverged", *bounded(*stats.AGGREGATES), "protocol", *bounded("atari5")]
-    return pd.DataFrame(rows, columns=[*columns, "chosen", "trials"])
+    return pd.DataFrame(rows, columns=[*columns, "chosen", "trials", "scale", *COUNTS])
 
 
 def scores_table(methods: list[Method]) -> pd.DataFrame:
     rows = []
     for method in methods:
-        for task, scores in method.by_task().items():
-            spread = scores.std(ddof=1) if len(scores) > 1 else math.nan
-            diverged = sum(run.diverged for run in method.runs if run.task == task)
-            runs = None if method.is_published and len(scores) == 1 else len(scores)  # it may be a mean of many
-            rows.append((method.name, task, scores.mean(), spread, runs, diverged))
-    table = pd.DataFrame(rows, columns=["method", "game", "score", "sd", "runs", "diverged"])
-    return table.astype({"runs": "Int64"}).drop_duplicates(["method", "game"])  # published ones, for each protocol
+        by_task = method.by_task()
+        for task, runs in sorted(grouped(method.runs, lambda run: run.task).items()):
+            scores = pd.Series(by_task.get(task, []), dtype=float)
+            row = {"method": method.name, "game": task, "score": scores.mean(skipna=False)}
+            row |= {"sd": scores.std(skipna=False)} | counts(method, runs)
+            if method.is_published and len(scores) == 1:
+                row["runs"] = None  # it may be a mean of many
+            rows.append(row)
+    table = pd.DataFrame(rows, columns=["method", "game", "score", "sd", "runs", "diverged", *COUNTS])
+    # A published method comes once for each protocol.
+    return table.astype({"runs": "Int64"}).drop_duplicates(["method", "game"])
 
 
 def choices(methods: list[Method]) -> list[str]:
     return [f"{x.name}: {x.choice}, chosen from {x.tuning.trials} trials." for x in methods if x.choice]
 
 
+def unfinished_on(tasks: set[str], *methods: Method) -> int:
+    return unfinished([run for method in methods for run in method.unscored if run.task in tasks])
+
+
 def chance(method: Method, over: Method) -> np.ndarray:
     """[value, low, high] of the probability of improvement. A diverged run loses to any other."""
-    if method.name > over.name:  # so that the two directions share their resamples
-        return 1 - chance(over, method)[[0, 2, 1]]
-    x, y = (side.by_task(lambda run: -math.inf if run.diverged else run.score) for side in (method, over))
-    return stats.estimate(stats.improvement, [side[task] for task in x if task in y for side in (x, y)], batch=None)
+    ours, theirs = (side.by_task(lambda run: -math.inf if run.diverged else run.score) for side in (method, over))
+    shared = sorted(ours.keys() & theirs.keys())
+    return stats.improvement([ours[task] for task in shared], [theirs[task] for task in shared])
 
 
 def improvement_table(methods: list[Method]) -> pd.DataFrame:
     rows = []
-    for comparable in by_protocol(having(methods, Run.has_result)).values():
-        chances = {(x, y): chance(x, y) for x, y in itertools.combinations(comparable, 2) if x.tasks & y.tasks}
-        chances |= {(y, x): 1 - values[[0, 2, 1]] for (x, y), values in chances.items()}
-        in_order = [pair for pair in itertools.permutations(comparable, 2) if pair in chances]
-        rows += [(x.name, y.name, *chances[x, y]) for x, y in in_order]
-    return pd.DataFrame(rows, columns=["method", "over", *bounded("probability")])
+    for comparable in by_protocol(with_results(methods)).values():
+        for method, over in itertools.permutations(comparable, 2):
+            if shared := method.tasks & over.tasks:
+                rows.append((method.name, over.name, *chance(method, over), unfinished_on(shared, method, over)))
+    return pd.DataFrame(rows, columns=["method", "over", *bounded("probability"), "unfinished"])
 
 
 def gain_table(methods: list[Method]) -> pd.DataFrame:
-    """The Pro paper's measure: for each agent with the pull, or for every method if the user chose a baseline."""
+    """The Pro paper's measure on Atari: for each Pro algorithm, or for every method if the user chose baselines."""
     rows = []
-    for method, over in comparisons(having(methods, Run.is_normalised)):
-        if method.algorithm.pull or over.is_baseline:
+    for method, over in comparisons(on_scale(methods, HUMAN)):
+        if method.algorithm.pull or over.baseline_for:
             x, y = method.by_task(), over.by_task()
             random = {run.task: run.random for run in method.runs}
             for game in sorted(x.keys() & y.keys()):
@@ -84,5 +120,7 @@ def difference_table(methods: list[Method]) -> pd.DataFrame:
     rows = []
     for method, over in comparisons(methods):
         x, y = method.by_task(), over.by_task()
-        rows += [(method.name, over.name, task, *stats.difference(x[task], y[task])) for task in x if task in y]
-    return pd.DataFrame(rows, columns=["method", "over", "game", *bounded("difference")])
+        for task in sorted(x.keys() & y.keys()):
+            estimate = intervals.difference(x[task], y[task])
+            rows.append((method.name, over.name, task, *estimate, unfinished_on({task}, method, over)))
+    return pd.DataFrame(rows, columns=["method", "over", "game", *bounded("difference"), "unfinished"])

@@ -24,6 +24,11 @@ from support.reports import ROOT, assert_refused, drawn, fake_run, fake_seeds, r
         (". --metric losses/none", "losses/none"),
         (". --metric a/b a.b", "--metric"),
         (". --baseline Rainbow", "['DQN', 'DQNPro']"),
+        (". --baseline DQN Rainbow", "Rainbow"),
+        (". --baseline", "--baseline"),
+        (". --at 0", "--at"),
+        (". --at 1001", "the furthest is at step 1000"),
+        (". --at 500", "451–500"),
         (". --order Rainbow", "--order"),
         (". --rename Rainbow Ours", "--rename"),
         (". --rename DQN DQNPro", "the same name"),
@@ -37,11 +42,20 @@ def test_bad_input(words, named):
     assert not Path("figures").exists()
 
 
-def test_raw_scores_are_printed_if_no_game_has_a_human_score():
+def test_raw_scores_are_printed_and_so_are_the_aggregates_of_games_that_have_a_reference():
     fake_seeds([0.0003, 0.0005], game="Pooyan")
-    assert report().out.splitlines()[1].split() == ["DQN", "Pooyan", "0.000400", "0.000141", "2", "0"]
+    result = report()
+    assert "DQN     0.000400 ± 0.000141 (n=2)" in result.out and "IQM" not in result.out
+    assert "Pooyan; give --reference" in result.err
     fake_run(game="Pong")
-    assert "optimality_gap" in report().out
+    assert "Human-normalised final score" in report().out
+
+
+def test_a_folder_that_cannot_be_written_is_status_1():
+    fake_run()
+    Path("figures/.runs.csv").mkdir(parents=True)
+    result = report()
+    assert result.status == 1 and len(result.err.splitlines()) == 1
 
 
 def test_figures_have_truetype_fonts_and_a_letter_that_they_lack_gets_a_note():

@@ -63,7 +63,7 @@ def test_unfinished_runs_are_drawn_as_far_as_they_have_got_and_have_no_final_sco
     assert curves(draw) == [approx([2 * 29.6, 0])]
     assert legend(draw) == ["DQN, evaluation (1 of 2 unfinished)", "DQNPro, evaluation (1 of 1 unfinished)"]
     assert "unfinished at step 1000" in result.err
-    assert table("summary").runs.tolist() == [1, 0] and table("scores").score.tolist() == [0]
+    assert table("summary").runs.tolist() == [1, 0] and table("scores").score.dropna().tolist() == [0]
 
 
 def test_a_sweep_that_has_only_just_started_is_drawn_in_detail():

@@ -3,10 +3,11 @@
 import shutil
 
 import matplotlib
+import pytest
 from pytest import approx
 
 from dqnpro.report.figures import PRINT_FONT_SIZE
-from support.reports import curves, fake_run, fake_seeds, legend, report, table
+from support.reports import append, curves, fake_run, fake_seeds, legend, report, table
 
 
 def test_the_figures_of_rainbow_pro_and_rainbow():
@@ -36,10 +37,10 @@ def test_other_environments_are_not_atari():
         fake_seeds([1, 2, 3], "dqn_gym", game)
         fake_seeds([2, 4, 6], "dqn_gym", game, c=0.25)
     figures = report().figures
-    assert table("runs").normalised.isna().all() and table("gain").empty
+    assert table("summary").scale.tolist() == ["DQN-normalised"] * 2 and table("gain").empty
     assert figures.keys() == set(
         "learning_curves sync_distance improvement improvement_over_baseline difference".split()
-    )
+    ) | {"aggregates", "iqm_curves", "performance_profiles"}
     panels = figures["difference"]().axes
     assert [axes.get_title() for axes in panels] == games
     assert [axes.lines[0].get_xdata().item() for axes in panels] == approx([2 * (30.5 - 1.7), 2, 2])
@@ -97,3 +98,40 @@ def test_long_tick_labels_do_not_touch_in_a_column():
     for axes in figure.axes:
         boxes = [text.get_window_extent().padded(2) for text in axes.get_xticklabels()]
         assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+def all_fit(figures, width, height=8.5):
+    with matplotlib.rc_context({"font.size": PRINT_FONT_SIZE}):
+        sizes = {name: draw().get_size_inches() for name, draw in figures.items()}
+    assert {name: size for name, size in sizes.items() if size[0] != width or size[1] > height + 1e-9} == {}
+
+
+@pytest.mark.parametrize("width", [3.25, 6.75])
+def test_diagnostics_fit_a_page(width):
+    row = dict.fromkeys(["q_bias", "weight_change", "output_change", "churn", "action_gap"], 1)
+    append(fake_run(), row | {"global_step": 500}, file="diagnostics.jsonl")
+    all_fit({"diagnostics": report("runs", "--width", width).figures["diagnostics"]}, width)
+
+
+def test_many_games_go_on_in_further_figures_and_none_is_lost():
+    games = [f"Maze{i:02}-v0" for i in range(20)]
+    for game in games:
+        for c in ("inf", 1.0):
+            fake_run("dqn_gym", game, c=c)
+    figures = report("runs", "--width", 3.25).figures
+    all_fit(figures, 3.25)
+    with matplotlib.rc_context({"font.size": PRINT_FONT_SIZE}):
+        for kind in ("learning_curves", "difference"):
+            parts = [draw() for name, draw in figures.items() if name.startswith(kind)]
+            assert len(parts) > 1 and [axes.get_title() for part in parts for axes in part.axes] == games
+
+
+def test_many_methods_go_on_in_further_figures_and_none_is_lost():
+    for size in range(28):
+        fake_run("a_script_with_a_long_name", size_of_something_in_it=size)
+    fake_run()
+    figures = report("runs", "--width", 3.25, "--baseline", "DQN").figures
+    all_fit(figures, 3.25)
+    with matplotlib.rc_context({"font.size": PRINT_FONT_SIZE}):
+        names = [name for figure, draw in figures.items() if figure.startswith("learning") for name in legend(draw)]
+    assert len(set(names)) == len(names) == 29

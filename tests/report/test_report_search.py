@@ -102,3 +102,7 @@ def test_a_real_search():
     assert trials.score.tolist() == approx([trial["score"] for trial in method["trials"]])
     assert trials.index[trials.chosen].item() == method["chosen"]
     assert table("summary").chosen.item() == f"c={method['trials'][method['chosen']]['values']['c']}"
+
+
+def test_a_search_figure_has_no_path_in_its_title(search):
+    assert report(Path("runs").resolve()).figures["search_c"]().axes[0].get_title() == "Maze-v0"

@@ -12,6 +12,7 @@ from unittest import mock
 
 import pandas as pd
 
+from dqnpro.__main__ import main as dqnpro
 from dqnpro.games import RANDOM_AND_HUMAN
 from dqnpro.report import cli, figures
 
@@ -29,6 +30,7 @@ DEFAULTS = {
     "rainbow_pro_atari": ATARI | {"c": 0.05, "n_step": 3, "prioritised": True},
     "dqn_gym": SHARED | {"preset": "classic", "c": "inf", "kappa": 0.0, "bootstrap": "target", "double": False},
 }
+DEFAULTS["gym_copy"] = SHARED | {"preset": "classic"}  # a user's copy of dqn_gym.py, with the defaults that it is given
 
 
 def fake_run(script="dqn_atari", game="Freeway", seed=0, scores=(1.0,), end="model.pt", folder=None, **flags):
@@ -100,7 +102,7 @@ def report(*words, draw=False):
             patches.enter_context(mock.patch.object(figures, "save", save_later))
             patches.enter_context(mock.patch.object(cli, "ProcessPoolExecutor", partial(ThreadPoolExecutor, 1)))
         try:
-            cli.main(list(map(str, words or ["runs"])))
+            result.status = dqnpro(["report", *map(str, words or ["runs"])])
         except SystemExit as stop:
             result.status = stop.code
     result.out, result.err = out.getvalue(), err.getvalue()

@@ -3,21 +3,29 @@
 import pickle
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import matplotlib
 
+from dqnpro.report import at_step
 from dqnpro.report.dopamine import Dopamine, has_its_protocol, scalable
-from dqnpro.report.figures.curves import curve_drawings, diagnostics_drawings, draw_beside_rainbow
+from dqnpro.report.figures.comparisons import comparison_drawings
+from dqnpro.report.figures.curves import (
+    curve_drawings,
+    diagnostics_drawings,
+    draw_beside_rainbow,
+    in_legends,
+    iqm_drawings,
+)
 from dqnpro.report.figures.flags import condition, flag_drawings
-from dqnpro.report.figures.layout import Drawings
-from dqnpro.report.figures.scores import comparison_drawings, draw_aggregates, draw_profiles
+from dqnpro.report.figures.layout import Draw, Drawings, numbered, scale_suffix
+from dqnpro.report.figures.scores import aggregate_drawings, profile_drawings
 from dqnpro.report.figures.trials import trial_drawings
 from dqnpro.report.folders import Note
-from dqnpro.report.methods import Method, by_protocol, grouped, having, on_tasks
-from dqnpro.report.runs import Run
+from dqnpro.report.methods import Method, by_protocol, by_scale, grouped, on_tasks, with_results
 from dqnpro.report.search import Trial
 
 MOST_LINES = 20  # beyond this, each pair of γ and ε gets figures of its own
@@ -25,16 +33,27 @@ PRINT_FONT_SIZE = 8  # points
 
 
 class Contents(NamedTuple):
-    methods: list[Method]
-    aggregated: list[Method]  # with the published ones, on the games that aggregates and profiles use
+    methods: list[Method]  # with their runs as they are, for the curves
+    scored: list[Method]  # the same, but under --at their runs are scored at that step
+    aggregated: list[Method]  # those and the published ones, on the games that aggregates and profiles use
     trials: list[Trial]
     metrics: Sequence[str]
     dopamine: Dopamine
     width: float | None
+    at: int | None
+
+    @property
+    def score_name(self) -> str:
+        return at_step.score_name(self.at)
+
+
+def style(width: float | None) -> AbstractContextManager:
+    """Text is sized for print if the width is given. Fonts are TrueType, since some venues refuse Type 3."""
+    return matplotlib.rc_context({"font.size": PRINT_FONT_SIZE if width else 10, "pdf.fonttype": 42})
 
 
 def uncrowded(methods: list[Method]) -> dict[str, list[Method]]:
-    """The methods that share a figure, by the end of its name."""
+    """The groups of methods that share a figure, each under the suffix of its figures' names."""
     conditions = grouped((method for method in methods if not method.is_published), condition)
     if len(methods) <= MOST_LINES or len(conditions) == 1:
         return {"": methods}
@@ -49,38 +68,52 @@ def suffixed(drawings: Drawings, suffix: str) -> Drawings:
     return ((name + suffix, draw) for name, draw in drawings)
 
 
-def protocol_drawings(contents: Contents, protocol: str, note: Note) -> Drawings:
-    methods, dopamine = by_protocol(contents.methods)[protocol], contents.dopamine
+def drawings_of_curves(methods: list[Method], contents: Contents, note: Note) -> Drawings:
+    dopamine, width = contents.dopamine, contents.width
     if dopamine and not has_its_protocol(methods[0]):
-        note(f"Dopamine's curves are not comparable with {protocol}, and are left out there")
+        note(f"Dopamine's curves are not comparable with {methods[0].protocol}, and are left out there")
         dopamine = {}
     for suffix, some in uncrowded(methods).items():
-        yield from suffixed(curve_drawings(some, contents.metrics, dopamine), suffix)
-        yield from suffixed(diagnostics_drawings(some, contents.width), suffix)
-        yield from suffixed(comparison_drawings(some), suffix)
-    if normalised := by_protocol(having(contents.aggregated, Run.is_normalised)).get(protocol):
-        yield "aggregates", partial(draw_aggregates, normalised)
-        for suffix, some in uncrowded(normalised).items():
-            yield f"performance_profiles{suffix}", partial(draw_profiles, some)
+        yield from suffixed(curve_drawings(some, contents.metrics, dopamine, width), suffix)
+        yield from suffixed(diagnostics_drawings(some, width), suffix)
+        for scale, on_scale in (scales := by_scale(some)).items():
+            yield from iqm_drawings(on_scale, scale, scale_suffix(scale, scales) + suffix, width)
     if dopamine and (games := scalable(dopamine, methods, note)):
-        yield "beside_rainbow", partial(draw_beside_rainbow, on_tasks(methods, games), games)
-    yield from flag_drawings(methods)
+        parts = in_legends(on_tasks(methods, games), width)
+        yield from numbered("beside_rainbow", (partial(draw_beside_rainbow, some, games) for some in parts))
 
 
-def drawings(contents: Contents, note: Note) -> Drawings:
-    protocols = by_protocol(contents.methods)
-    for i, protocol in enumerate(protocols, 1):
-        suffix = f"_protocol{i}" if len(protocols) > 1 else ""
-        if suffix:
-            note(f"the figures named *{suffix} show {protocol}")
-        yield from suffixed(protocol_drawings(contents, protocol, note), suffix)
-    yield from trial_drawings(contents.trials)
+def drawings_of_scores(scored: list[Method], aggregated: list[Method], contents: Contents) -> Drawings:
+    width = contents.width
+    for suffix, some in uncrowded(scored).items():
+        yield from suffixed(comparison_drawings(some, contents.score_name, width), suffix)
+    for scale, on_scale in (scales := by_scale(aggregated)).items():
+        if methods := with_results(on_scale):
+            score_name, ending = f"{scale} {contents.score_name}", scale_suffix(scale, scales)
+            yield from aggregate_drawings(methods, score_name, ending, width)
+            for suffix, some in uncrowded(methods).items():
+                yield from profile_drawings(some, score_name, ending + suffix, width)
+    yield from flag_drawings(scored, contents.score_name, width)
+
+
+def drawings(contents: Contents, note: Note) -> dict[str, Draw]:
+    """A function that draws each figure, under the figure's name."""
+    protocols, scored, aggregated = map(by_protocol, (contents.methods, contents.scored, contents.aggregated))
+    found: dict[str, Draw] = {}
+    with style(contents.width):  # the size of the text decides what fits a page
+        for i, (protocol, methods) in enumerate(protocols.items(), 1):
+            suffix = f"_protocol{i}" if len(protocols) > 1 else ""
+            if suffix:
+                note(f"the figures named *{suffix} show {protocol}")
+            found.update(suffixed(drawings_of_curves(methods, contents, note), suffix))
+            found.update(suffixed(drawings_of_scores(scored[protocol], aggregated.get(protocol, []), contents), suffix))
+        found.update(trial_drawings(contents.trials, contents.width))
+    return found
 
 
 def save(path: Path, pickled_draw: bytes, width: float | None) -> set[str]:
     """Writes the PNG and the PDF, and returns Matplotlib's complaints, such as a letter that its font lacks."""
-    style: Any = {"font.size": PRINT_FONT_SIZE if width else 10, "pdf.fonttype": 42}  # some venues refuse Type 3 fonts
-    with matplotlib.rc_context(style), warnings.catch_warnings(record=True) as complaints:
+    with style(width), warnings.catch_warnings(record=True) as complaints:
         figure = pickle.loads(pickled_draw)(width)
         inches = figure.get_figwidth()
         figure.savefig(f"{path}.png", dpi=max(120, 800 // inches) if inches < 15 else 80)

@@ -2,20 +2,21 @@
 
 import re
 from functools import partial
+from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from dqnpro.report.algorithms import BLACK, SYMBOLS
-from dqnpro.report.figures.layout import Drawings, Look, Panels, looks, text_size
+from dqnpro.report.figures.layout import Drawings, Look, Panels, looks, numbered, pages, text_size
 from dqnpro.report.methods import grouped
 from dqnpro.report.search import Trial
 
 
-def draw_trials(trials: list[Trial], flag: str, width: float | None) -> Figure:
+def draw_trials(trials: list[Trial], flag: str, columns: int, width: float | None) -> Figure:
     """A panel for each search, with a point for each trial. Other flags vary too, so no line joins the points."""
-    panels = Panels(sorted({trial.tuning.search for trial in trials}), width)
+    panels = Panels(sorted({trial.tuning.search for trial in trials}), width, columns)
     ring: Look = {"marker": "o", "ms": 11 * text_size(), "mfc": "none", "linestyle": ""}
     lines = grouped(trials, lambda trial: trial.method)
     for (name, own), look in zip(lines.items(), looks([x[0].runs[0].algorithm for x in lines.values()]), strict=True):
@@ -31,8 +32,8 @@ def draw_trials(trials: list[Trial], flag: str, width: float | None) -> Figure:
         panels.legend["chosen"] = Line2D([], [], color=BLACK, **ring)
     for search, here in grouped(trials, lambda trial: trial.tuning.search).items():
         axes, games = panels.axes[search], sorted({run.game for trial in here for run in trial.runs})
-        scale = games[0] if len(games) == 1 else f"{len(games)} games, from the worst trial (0) to the best (1)"
-        panels.set_title(search, f"{search}: {scale}")
+        title = games[0] if len(games) == 1 else f"{len(games)} games, each from the worst trial (0) to the best (1)"
+        panels.set_title(search, title if len(panels.axes) == 1 else f"{Path(search).name}: {title}")
         axes.margins(0.08)
         axes.set_xscale("log")
         axes.xaxis.set(major_locator=LogLocator(subs=(1, 3)), minor_formatter=NullFormatter())
@@ -40,8 +41,13 @@ def draw_trials(trials: list[Trial], flag: str, width: float | None) -> Figure:
     return panels.finish(SYMBOLS.get(flag, flag), "score on the tuning seeds")
 
 
-def trial_drawings(trials: list[Trial]) -> Drawings:
+def trial_drawings(trials: list[Trial], width: float | None) -> Drawings:
     ended = [trial for trial in trials if trial.state != "unfinished"]
     for flag in sorted({flag for trial in ended for flag in trial.values}):
         searched = [trial for trial in ended if flag in trial.values]
-        yield "search_" + re.sub(r"\W", "_", flag), partial(draw_trials, searched, flag)
+        names, searches = list(dict.fromkeys(x.method for x in searched)), sorted({x.tuning.search for x in searched})
+        draws = []
+        for page in pages(names, searches, width):
+            if some := [x for x in searched if x.method in page.names and x.tuning.search in page.titles]:
+                draws.append(partial(draw_trials, some, flag, page.columns))
+        yield from numbered("search_" + re.sub(r"\W", "_", flag), draws)
