@@ -114,7 +114,7 @@ def test_diagnostics_fit_a_page(width):
 
 
 def test_many_games_go_on_in_further_figures_and_none_is_lost():
-    games = [f"Maze{i:02}-v0" for i in range(20)]
+    games = [f"Maze{i:02}-v0" for i in range(24)]
     for game in games:
         for c in ("inf", 1.0):
             fake_run("dqn_gym", game, c=c)
