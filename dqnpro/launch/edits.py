@@ -21,8 +21,14 @@ def runs_of(script: str, out: Path) -> Iterator[RunFolder]:
                 yield from map(RunFolder, method.glob("*__*[0-9]/"))
 
 
-def is_under_way_or_ended(folder: RunFolder) -> bool:
-    if "checkpoint.pt" in folder.files or folder.state() in ("finished", "diverged", "running"):
+def has_progress(folder: RunFolder) -> bool:
+    """Whether the run is under way, has a checkpoint to go on from, or has ended."""
+    state = folder.state()
+    if state in ("finished", "diverged", "running"):
+        return True
+    # An agent also writes a checkpoint when it crashes. Before learning has started, that holds nothing to keep.
+    crashed_early = state == "failed" and folder.step() <= folder.config.get("learning_starts", -1)
+    if "checkpoint.pt" in folder.files and not crashed_early:
         return True
     return folder.total is not None and folder.step() >= folder.total  # its model may have been deleted
 
@@ -32,7 +38,7 @@ def versions_to_pool(code: Code, stored: Code | None, out: Path, queued: dict[Pa
     if stored and named(stored.version) == code.version:
         return set()
     runs = {path: {job.code.version} - {""} for path, job in queued.items() if job.code.name == code.name}
-    for folder in filter(is_under_way_or_ended, runs_of(code.name, out)):
+    for folder in filter(has_progress, runs_of(code.name, out)):
         runs.setdefault(folder.path, set()).update(folder.versions() or ([stored.version] if stored else []))
     same = {code.version}.union(*(group for group in same_code(out) if code.version in group))
     if not (others := [other for versions in runs.values() if (other := set(map(named, versions)) - same)]):
@@ -48,15 +54,15 @@ def versions_to_pool(code: Code, stored: Code | None, out: Path, queued: dict[Pa
 
 
 def is_false_start(folder: RunFolder, code: Code) -> bool:
-    """Whether earlier code began this run, and crashed or was killed before it wrote a checkpoint."""
-    if "script.py" not in folder.files or is_under_way_or_ended(folder):
+    """Whether earlier code began this run, which then crashed or was killed and left nothing to go on from."""
+    if "script.py" not in folder.files or has_progress(folder):
         return False
     return folder.versions() != [named(code.version)]
 
 
 def clear_false_starts(runs: list[Planned]) -> None:
-    """They start from step 0 anyway, and their old config would refuse a default that the edit has changed."""
-    for job, folder, state in runs:
-        if state in ("failed", "stopped") and is_false_start(RunFolder(job.folder), job.code):
-            for name in ("metrics.jsonl", "script.py", "config.json"):
+    """They start again from step 0. Their old config would refuse a default that the edit has changed."""
+    for job, _, state in runs:
+        if state in ("failed", "stopped") and is_false_start(folder := RunFolder(job.folder), job.code):
+            for name in ("checkpoint.pt", "metrics.jsonl", "config.json", "script.py"):
                 (folder.path / name).unlink(missing_ok=True)

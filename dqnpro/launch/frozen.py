@@ -6,6 +6,7 @@ The run does not see later edits, and still finds the modules and files beside i
 import importlib.util
 import linecache
 import sys
+import traceback
 import types
 from pathlib import Path
 
@@ -19,6 +20,7 @@ def run(copy: Path, script: Path) -> None:
     # Tracebacks and `inspect` take their lines from this cache, which keeps an entry that has no time.
     lines = [f"{line}\n" for line in importlib.util.decode_source(source).split("\n")]
     linecache.cache[str(script)] = (len(source), None, lines, str(script))
+    sys.excepthook = traceback.print_exception  # Python's own hook reads the file
 
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     module.__file__ = str(script)

@@ -5,14 +5,13 @@ import math
 import os
 import signal
 import subprocess
-import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
-from dqnpro import compute
 from dqnpro.errors import BadInput
+from dqnpro.launch.meter import wait_and_record
 from dqnpro.launch.output import say, shown
 from dqnpro.launch.queue import clear_failures, lock, write_list
 from dqnpro.launch.resources import Resources
@@ -86,12 +85,8 @@ class Workers:
                 clear_failures([job])
                 environment = self.environment | {"OMP_NUM_THREADS": self.threads(job, folder)}
                 environment |= {"CUDA_VISIBLE_DEVICES": card} if card else {}
-                started, cpu_seconds = time.monotonic(), 0.0
                 for command in job.commands(on_gpu=bool(card)):
-                    if not status:
-                        status, seconds = self.call(command, job.cwd, log, environment)
-                        cpu_seconds += seconds
-                compute.record(job.folder, time.monotonic() - started, cpu_seconds, card, self.runs_per_card)
+                    status = status or self.call(command, job, card, log, environment)
             if ending := RunFolder(job.folder).ending(job.total):
                 return f"{ending}: {job.folder}"
             if status == 0 or status - 128 in STOP_SIGNALS:
@@ -106,18 +101,17 @@ class Workers:
         (folder.path / "threads").write_text(f"{kept or given or self.share}\n")
         return str(given or kept or self.share)
 
-    def call(self, command: list[str], cwd: str, log: IO[bytes], environment: dict[str, str]) -> tuple[int, float]:
-        """The exit status as a shell gives it, and the CPU time. Ctrl-C does not reach the command's own session."""
+    def call(self, command: list[str], job: Job, card: str | None, log: IO[bytes], env: dict[str, str]) -> int:
+        """The exit status, as a shell gives it. The command has a session of its own, which Ctrl-C does not reach."""
         process = subprocess.Popen(
-            command, cwd=cwd, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, start_new_session=True
+            command, cwd=job.cwd, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env, start_new_session=True
         )
         self.processes.add(process.pid)
         if self.signal:  # it came while the process was starting
             os.kill(process.pid, signal.SIGTERM)
-        _, wait_status, usage = os.wait4(process.pid, 0)
+        status = process.returncode = wait_and_record(process.pid, job.folder, card, self.runs_per_card)
         self.processes.remove(process.pid)
-        status = process.returncode = os.waitstatus_to_exitcode(wait_status)
-        return status if status >= 0 else 128 - status, usage.ru_utime + usage.ru_stime
+        return status if status >= 0 else 128 - status
 
 
 def launch(jobs: list[Job], out: Path, resources: Resources, sharers: int = 0) -> int:

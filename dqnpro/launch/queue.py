@@ -45,7 +45,7 @@ def write_list(out: Path, jobs: list[Job]) -> Path:
 def read_list(path: Path) -> Iterator[Job]:
     with suppress(FileNotFoundError):  # a local launch removes its list when it ends
         for line in map(os.fsdecode, path.read_bytes().splitlines()):
-            row = json.loads(line) if line.startswith("{") else {"command": shlex.split(line.split("\t")[1])}
+            row: Any = json.loads(line) if line.startswith("{") else {"command": shlex.split(line.split("\t")[1])}
             if "command" in row:  # releases before 0.4 kept only the command
                 _, script, *flags, _, game, _, seed, _, folder = row["command"]
                 yield Job(Path(folder), Code(short_name(Path(script)), script), tuple(flags), game, int(seed))

@@ -90,7 +90,7 @@ class Builder:
         methods = [(method, row) for script, row, settings in rows for method in self.methods(script, row, settings)]
         codes = {name: code_of(script) for name, script in self.scripts.items()}
         checked = [self.with_steps(method, row) for method, row in methods]
-        return Study(self.request.table.name or "sweep", codes, checked, self.dimensions)
+        return Study(codes, checked, self.dimensions)
 
     def rows(self) -> Iterator[tuple[Script, Row]]:
         """The table's rows that --algos keeps, and then a row for each of its scripts that has none."""

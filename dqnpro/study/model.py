@@ -82,7 +82,6 @@ class Method:
 
 @dataclass(frozen=True)
 class Study:
-    name: str
     scripts: dict[str, Code]  # by short name
     methods: list[Method]  # a name occurs more than once if its games were launched separately
     dimensions: list[str] = field(default_factory=list)  # the searched flags, in the order of their Sobol coordinates

@@ -76,7 +76,7 @@ def merged(old: Study | None, new: Study) -> Study:
         entries[:] = [*(entry for entry in entries if entry.seeds), replace(method, seeds=seeds)]
     scripts = (old.scripts if old else {}) | new.scripts
     dimensions = list(dict.fromkeys((old.dimensions if old else []) + new.dimensions))
-    return Study(new.name, scripts, [x for entries in methods.values() for x in entries], dimensions, new.workers)
+    return Study(scripts, [x for entries in methods.values() for x in entries], dimensions, new.workers)
 
 
 def check_searches(old: Study | None, new: Study, out: Path) -> None:

@@ -108,7 +108,8 @@ def named_sweeps() -> dict[str, Table]:
 
 def read_study_file(path: Path) -> Table:
     """The lines of one sweep. It is named after the file, unless it begins with a `sweep` line."""
-    table, lines = Table(path.stem, path.parent), []
+    table = Table(path.stem, path.parent)
+    lines: list[tuple[str, str]] = []  # each line's keyword and place
     for number, content in enumerate(read_text(path).splitlines(), start=1):
         with blaming(line := f"{path}, line {number}"):
             keyword, words = read_line(content)

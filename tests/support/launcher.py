@@ -41,7 +41,7 @@ def program(path, shell_code):
 
 @contextlib.contextmanager
 def captured(descriptor, redirect):
-    with tempfile.TemporaryFile("a+", buffering=1) as file, redirect(file):
+    with tempfile.TemporaryFile("a+", buffering=1, errors="surrogateescape") as file, redirect(file):
         original = os.dup(descriptor)
         os.dup2(file.fileno(), descriptor)
         try:
@@ -149,6 +149,16 @@ def stand_in(name="stand_in.py"):
     return str(shutil.copy(ROOT / "tests/support/stand_in_agent.py", name))
 
 
+def edit(path, old="EDITION = 1", new="EDITION = 2"):
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new, 1))
+
+
+def resume(*words, **environment):
+    return in_process(*words, command="resume", **environment)
+
+
 def hold(out="runs/sweep"):
     """Keeps the sweep's stand-ins waiting until the file that this returns is removed."""
     Path(out).mkdir(parents=True, exist_ok=True)
@@ -165,9 +175,17 @@ def started(count):
     return lambda: len(starts()) >= count
 
 
+def run_task(index, **environment):
+    """Runs a task of the array that `pretend_slurm` was last given."""
+    task = {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": str(index)}
+    return subprocess.run(["sh", "submitted"], env=ENVIRONMENT | task | environment).returncode
+
+
 def pretend_slurm(cluster=""):
-    """An environment whose sbatch keeps its script as `submitted`, and queues two tasks on this cluster."""
+    """An environment whose sbatch writes the files `options` and `submitted`, and queues two tasks."""
     answer = f"7;{cluster}" if cluster else "7"
-    program("bin/sbatch", f"cat >submitted; echo 7_0 7_1 >queue{cluster}; echo '{answer}'")
+    program("bin/sbatch", f"echo $* >options; cat >submitted; echo 7_0 7_1 >queue{cluster}; echo '{answer}'")
+    program("bin/scontrol", "echo $* >>requeued")
     asked = "for word; do case $word in --clusters=*) name=${word#*=};; esac; done"
-    return program("bin/squeue", f'{asked}; touch "queue$name"; cat "queue$name"')
+    shown = '[ -z "$SQUEUE_STATES$SQUEUE_PARTITION" ] && [ "$2" = --all ]'
+    return program("bin/squeue", f'{asked}; touch "queue$name"; {shown} && cat "queue$name"; true')

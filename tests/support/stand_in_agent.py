@@ -15,6 +15,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Literal
 
+EDITION = 1  # tests edit this, to see which code ran
 FREE_FLAGS = {"run_dir", "exp_name", "track", "wandb_group", "device"}
 
 
@@ -80,15 +81,18 @@ def score(args):
 
 def main():
     args = checked(parse_args(sys.argv[1:]))
+    script = Path(__file__).absolute()
     os.makedirs(args.run_dir, exist_ok=True)
+    started_in = os.getcwd()
     os.chdir(args.run_dir)
     Path("model.pt").unlink(missing_ok=True)
     Path("config.json").write_text(json.dumps(asdict(args)))
     Path("metrics.jsonl").write_text('{"global_step": 10}\n{"global_step": 25}\n{"global_step": 3')
+    Path("script.py").write_bytes(script.read_bytes())
     Path("checkpoint.pt").touch()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     with open("starts", "a") as file:
-        print(json.dumps(asdict(args) | dict(os.environ)), file=file)
+        print(json.dumps(asdict(args) | dict(os.environ) | {"cwd": started_in, "edition": EDITION}), file=file)
     while any((folder / "hold").exists() for folder in Path.cwd().parents):
         time.sleep(0.05)
     if args.seed == 1:

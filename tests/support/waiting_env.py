@@ -17,7 +17,7 @@ class Waiting(CartPoleEnv):
         self.steps += 1
         if self.steps == 60 and "--run-dir" in sys.argv:
             marker = Path(sys.argv[sys.argv.index("--run-dir") + 1], "waiting")
-            if not marker.exists():
+            if marker.with_name("config.json").exists() and not marker.exists():  # the agent first tries copies
                 woken, wake = os.pipe2(os.O_NONBLOCK)
                 signal.set_wakeup_fd(wake)
                 marker.touch()

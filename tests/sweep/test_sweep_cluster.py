@@ -17,8 +17,10 @@ from support.launcher import (
     SMALL,
     assert_refused,
     benchmark,
+    edit,
     files,
     hold,
+    resume,
     stand_in,
     starts,
     train_small,
@@ -239,3 +241,29 @@ def test_runs_that_went_to_a_named_cluster_are_found_there():
     assert benchmark(*words).returncode == 0
     assert files("*.job")[0].read_text().split()[-1] == "test"
     assert "2 queued" in benchmark(*words).stdout and len(tasks()) == 2
+
+
+def test_an_edit_does_not_reach_a_queued_task():
+    words = ["--slurm", "--sbatch", "--hold", "--algos", stand_in(), "--seeds", "0,1"]
+    assert benchmark(*words).returncode == 0
+    edit("stand_in.py")
+    assert_refused(benchmark(*words, "--seeds", "3"), "stand_in.py has been edited")
+    release_and_wait()
+    result = resume("runs/sweep", "--slurm", SLURM_CONF=ENVIRONMENT["SLURM_CONF"])  # seed 1 has failed
+    assert result.stdout.endswith(": 1 runs\n")
+    wait_until(lambda: not tasks())
+    assert [(start["seed"], start["edition"]) for start in starts()] == [(0, 1), (1, 1), (1, 1)]
+
+
+@pytest.mark.parametrize("hiding", [{"SQUEUE_PARTITION": "urgent"}, {"SQUEUE_STATES": "RUNNING"}])
+def test_the_users_defaults_for_squeue_hide_no_task(hiding):
+    words = ["--slurm", "--sbatch", "--hold", "--algos", stand_in()]
+    benchmark(*words, **hiding)
+    assert "1 queued" in benchmark(*words, **hiding).stdout and len(tasks()) == 1
+
+
+def test_a_task_may_ask_for_cpus_by_gpu():
+    sbatch = ["--sbatch", "--gres=gpu:1", "--sbatch", "--cpus-per-gpu=2"]
+    assert benchmark("--slurm", *sbatch, "--algos", stand_in()).returncode == 0
+    wait_until(lambda: not tasks())
+    assert [start["SLURM_CPUS_ON_NODE"] for start in starts()] == ["2"]

@@ -155,6 +155,13 @@ def test_a_value_may_be_several_words_or_a_json_object():
     assert [flags[2:-6] for _, flags in runs] == [["--kwargs", x, "--sizes", *y] for x in objects for y in sizes]
 
 
+@pytest.mark.parametrize("text", ['{"size":4,"config":{"a":1}}', '{"a": [1, 2], "b": "},\\"", "c": {"d": 1, "e": 2}}'])
+def test_a_nested_json_object_is_one_value(text):
+    Path("plain.py").write_text("kwargs: dict\n")
+    runs = planned("--algos", "plain.py", "--grid", f"kwargs={text},{{}}")
+    assert [value(flags, "--kwargs") for _, flags in runs] == [text, "{}"]
+
+
 def test_dqn_gyms_layers_and_arguments_can_be_crossed():
     words = ["--grid", "hidden-sizes=64 64,8", "--grid", 'env-kwargs={"sutton_barto_reward": true}']
     found = [(list(args.hidden_sizes), args.env_kwargs) for _, args in planned_args("--algos", "dqn_gym", *words)]

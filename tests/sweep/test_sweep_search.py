@@ -2,14 +2,21 @@
 
 import json
 import math
+import resource
+import signal
+import subprocess
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
 
+from dqnpro.scripts import ROOT
 from support.launcher import (
+    ENVIRONMENT,
     assert_refused,
     contents,
+    edit,
+    files,
     hold,
     in_process,
     interrupted,
@@ -212,3 +219,31 @@ def test_small_tuned_gives_each_method_24_trials_over_its_own_ranges():
     assert all(0.03 <= x.kappa <= 3 and (x.c, x.bootstrap) == (math.inf, "online") for x in fr)
     shared = [(x.learning_rate, x.target_network_frequency) for x in runs]
     assert shared == shared[:24] * 3 and all(1e-4 <= rate <= 3e-3 and 20 <= period <= 2000 for rate, period in shared)
+
+
+def test_a_full_disk_is_one_line_and_leaves_no_draft(words):
+    in_process(*words, "--trials", "1")
+    before = contents("runs")
+    limit = Path("stand_in.py").stat().st_size + 100  # room for the script, but not the trials
+    result = subprocess.run(
+        [ROOT / "benchmark.sh", *words, "--trials", "32"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+        env=ENVIRONMENT | {"PYTHONDONTWRITEBYTECODE": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert_refused(result, "File too large", "search.json")
+    assert contents("runs").keys() == before.keys() and len(recorded()[0]["trials"]) == 1
+
+
+def test_sigterm_before_the_trials_start_is_one_line_and_leaves_nothing(words):
+    edit("stand_in.py", "def checked(args):", "def checked(args):\n    os.kill(os.getpid(), signal.SIGTERM)")
+    result = in_process(*words)
+    assert (result.returncode, result.stderr) == (143, "stopped by SIGTERM\n") and not Path("runs").exists()
+
+
+def test_sigterm_among_the_trials_stops_them_and_leaves_no_draft(words):
+    hold()
+    with interrupted(*words, once=started(4), signum=signal.SIGTERM):
+        pass
+    assert "4 stopped" in in_process(*words, "--status").stdout and not files("*.partial") + files("*.runs")

@@ -3,21 +3,24 @@
 import csv
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
 
 import plot_results
-from dqnpro.scripts import ROOT
+from dqnpro.scripts import ROOT, find_script
 from support.launcher import (
     SMALL,
     assert_refused,
-    benchmark,
     contents,
     in_process,
     planned,
     pretend_slurm,
+    resume,
     stand_in,
+    train_small,
+    value,
     waiting_game,
 )
 
@@ -53,20 +56,61 @@ def test_a_sweep_that_was_stopped_is_finished_and_reported():
     assert len({run["method"] for run in runs}) == 1
 
 
+def unpack_sweeps_of_0_3():
+    """Returns the flags that they were launched with."""
+    with tarfile.open(DATA / "0.3.tar.xz") as archive:
+        archive.extractall(filter="data")
+    return "--total-timesteps 1500 --learning-starts 500 --hidden-sizes 4 --buffer-size 100 --eval-episodes 1 --no-cuda"
+
+
+def test_a_sweep_of_a_users_copy_that_0_3_began_is_finished_by_its_command():
+    words = f"--algos my_agent.py --seeds 0,1 --out runs/sweep -- {unpack_sweeps_of_0_3()}".split()
+    finished, stopped = sorted(Path("runs/sweep/my_agent").iterdir())
+    before = contents(finished)
+    assert_refused(resume("runs/sweep"), "original command")
+    assert in_process(*words).stdout.startswith("2 runs, 2 finished") and contents(finished) == before
+    log = (stopped / "log").read_text()
+    assert log.count("from step 0") == 1 and "differs" not in log
+    assert resume("runs/sweep").stdout.startswith("2 runs, 2 finished")
+
+
+def test_a_search_that_0_3_began_keeps_its_trials_and_is_finished_by_its_command():
+    search = "--algos dqn_gym --search gamma=0.9:0.9999 --tune-seeds 100 --out runs/search --trials"
+    flags = unpack_sweeps_of_0_3()
+    assert in_process(*f"{search} 2 -- {flags}".split()).stdout.startswith("3 runs, 3 finished")
+    (method,) = json.loads(Path("runs/search/search.json").read_text())["methods"]
+    assert [trial["values"]["gamma"] for trial in method["trials"]] == [0.94, 0.98]  # as 0.3 drew them
+    assert Path("runs/search", method["test_folder"], "CartPole-v1__0/model.pt").exists()
+    assert [value(flags, "--gamma") for _, flags in planned(*f"{search} 3 -- {flags}".split())] == ["0.999414"]
+
+
+def test_a_sweep_goes_on_with_a_setting_that_is_now_refused_for_new_runs(monkeypatch):
+    flags = "--n-step 1001 --learning-starts 1001 --buffer-size 1010 --keep-checkpoint"
+    with monkeypatch.context() as as_in_0_2:
+        as_in_0_2.setattr(find_script("dqn_gym").module, "LIMITS", {})
+        train_small("runs/sweep/dqn_gym/CartPole-v1__0", f"--seed 0 {flags} --total-timesteps 70")
+    words = ["--algos", "dqn_gym", "--", *SMALL, *flags.split()]
+    status = in_process("--status", *words)
+    assert "1 stopped" in status.stdout and status.stderr == ""
+    assert in_process(*words).stdout.startswith("1 runs, 1 finished")
+    assert_refused(in_process("--out", "new", *words), "--n-step must be at most 1000")
+
+
 def test_a_folder_that_was_spelled_otherwise_is_still_the_methods():
     words = ["--algos", stand_in(), "--c"]
-    benchmark(*words, "inf,1")
+    in_process(*words, "inf,1")
     for new, old in (("inf", "Inf"), ("1", "1.")):
         Path(f"runs/sweep/stand_in__c={new}").rename(f"runs/sweep/stand_in__c={old}")
     for values in ("Inf,1.", "inf,1"):
-        assert benchmark("--status", *words, values).stdout.startswith("2 runs, 2 finished")
+        assert in_process("--status", *words, values).stdout.startswith("2 runs, 2 finished")
 
 
-def test_runs_that_are_still_queued_on_slurm_are_not_submitted_again():
-    launches = shutil.copytree(DATA / "launches", Path("runs/sweep/launches"))
+@pytest.mark.parametrize("lists", ["launches", "launches-0.3"])
+def test_runs_that_are_still_queued_on_slurm_are_not_submitted_again(lists):
+    launches = shutil.copytree(DATA / lists, Path("runs/sweep/launches"))
     (jobs,) = launches.glob("*.runs")
     jobs.write_text(jobs.read_text().replace("/home/user", str(Path.cwd())))
     Path("queue").write_text("7_0 7_1")
     words = ["--slurm", "--algos", stand_in(), "--seeds", "0,3,4"]
-    assert "3 queued" in benchmark(*words, **pretend_slurm()).stdout
-    assert_refused(benchmark(*words, "--", "--c", "2", **pretend_slurm()), "queued", "--c 1.0 (not 2.0)")
+    assert "3 queued" in in_process(*words, **pretend_slurm()).stdout
+    assert_refused(in_process(*words, "--", "--c", "2", **pretend_slurm()), "queued", "--c 1.0 (not 2.0)")
