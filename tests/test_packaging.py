@@ -1,7 +1,6 @@
 """The agents and experiments stand alone, and the package installs them."""
 
 import ast
-import json
 import os
 import re
 import shutil
@@ -16,6 +15,7 @@ from packaging.requirements import Requirement
 
 from dqnpro.run_folder import RunFolder, find_runs
 from dqnpro.scripts import ROOT
+from support.launcher import pretend_slurm
 
 SCRIPTS = sorted(ROOT.glob("*.py"))
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -60,13 +60,13 @@ def test_importing_does_nothing():
 
 
 STUDY = """\
-every_run games=CartPole-v1 seeds=0 trials=1 tune-seeds=100
+every_run games=CartPole-v1 seeds=0
 unless_given total-timesteps=120 learning-starts=40 batch-size=4 eval-episodes=1
-runs dqn_gym c=0.01:1
+runs dqn_gym c=0.1
 """
 
 
-def test_a_study_is_launched_resumed_reported_and_repeated_from_a_wheel():
+def test_a_study_is_submitted_resumed_reported_and_repeated_from_a_wheel():
     source = Path("source")  # a copy, since building leaves files behind
     shutil.copytree(ROOT / "dqnpro", source / "dqnpro", symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
     for path in [*SCRIPTS, *(ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE", "benchmark.sh"))]:
@@ -74,25 +74,22 @@ def test_a_study_is_launched_resumed_reported_and_repeated_from_a_wheel():
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index", "--no-compile"]
     subprocess.run([*pip, "--target", "site", "./source"], check=True)
     shutil.rmtree(source)
+    slurm = pretend_slurm()
 
     def dqnpro(words):
-        environment = os.environ | {"PYTHONPATH": str(Path("site").resolve())}
+        environment = os.environ | slurm | {"PYTHONPATH": str(Path("site").resolve())}
         result = subprocess.run(["site/bin/dqnpro", *words.split()], env=environment, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
         return result.stdout
 
     assert "pro-suite, pro-c" in " ".join(dqnpro("sweep --help").split())
     Path("paper.sweep").write_text(STUDY)
-    assert dqnpro("sweep paper.sweep").startswith("2 runs, 2 finished")
-    assert json.loads(Path("runs/paper/study.json").read_text())["scripts"]["dqn_gym"]["path"].endswith(
-        "site/dqn_gym.py"
-    )
-
-    (test_run,) = Path("runs/paper/tuned").glob("*/*")
-    score = RunFolder(test_run).final_score()
-    shutil.rmtree(test_run)
-    assert dqnpro("status runs/paper").startswith("2 runs, 1 finished")
-    assert dqnpro("resume runs/paper").startswith("2 runs, 2 finished") and RunFolder(test_run).final_score() == score
+    assert dqnpro("sweep paper.sweep --slurm") == "submitted job 7: 1 runs\n"
+    assert str(Path("site/dqn_gym.py").resolve()) in Path("runs/paper/study.json").read_text()
+    assert "1 queued" in dqnpro("status runs/paper")
+    Path("queue").write_text("")  # the task was cancelled
+    assert dqnpro("resume runs/paper").startswith("1 runs, 1 finished")
     dqnpro("report runs/paper --out figures")
-    dqnpro("rerun figures/runs.csv --seeds 0 --out again")
-    assert [RunFolder(path).final_score() for path in find_runs(Path("again"))] == [score]
+    dqnpro("rerun figures/runs.csv --out again")
+    first, again = (RunFolder(*find_runs(Path(out))).final_score() for out in ("runs/paper", "again"))
+    assert first == again > 0

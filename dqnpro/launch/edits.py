@@ -46,7 +46,7 @@ def versions_to_pool(code: Code, stored: Code | None, out: Path, queued: dict[Pa
     if pool_code:
         return same.union(*others)
     raise BadInput(
-        f"{shown(Path(code.path))} has been edited, and its earlier code has {len(others)} runs in {shown(out)}. "
+        f"{shown(Path(code.path))} has been edited, and {shown(out)} has runs of its earlier code. "
         "To compare the two versions, give the new one another file name. To start afresh, use another --out. "
         "If the edit changes no result, add --pool-code."
         + (f" To go on with the earlier code, use `dqnpro resume {shown(out)}`." if stored else "")

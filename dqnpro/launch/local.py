@@ -123,6 +123,6 @@ def launch(jobs: list[Job], out: Path, resources: Resources, sharers: int = 0) -
         stack.callback(path.unlink)
         lock(stack.enter_context(path.open("ab")))
         clear_failures(jobs)
-        say(f"launching {len(jobs)} runs, {count} at a time; `dqnpro status {shown(out)}` shows their progress")
+        say(f"launching {len(jobs)}, {count} at a time; `dqnpro status {shown(out)}` shows their progress")
         workers.run(count)
     return workers.signal

@@ -88,6 +88,7 @@ class Builder:
         self.check_all_used(rows, searched)
         self.dimensions = list(dict.fromkeys(self.dimensions + sorted(map(config_name, searched))))
         methods = [(method, row) for script, row, settings in rows for method in self.methods(script, row, settings)]
+        check_distinct(methods)
         codes = {name: code_of(script) for name, script in self.scripts.items()}
         checked = [self.with_steps(method, row) for method, row in methods]
         return Study(codes, checked, self.dimensions)
@@ -217,6 +218,17 @@ class Builder:
                 raise BadInput("a search chooses by the final evaluation, so --eval-episodes cannot be 0")
             steps[job.game] = args.total_timesteps
         return replace(method, steps=steps)
+
+
+def check_distinct(methods: list[tuple[Method, Row]]) -> None:
+    """Two lines may give one method more games or seeds. With other settings, their runs would share folders."""
+    first: dict[tuple[str, str], Method] = {}
+    for method, row in methods:
+        for game in method.seeds:
+            other = first.setdefault((method.name, game), method)
+            if (other.flags, other.search) != (method.flags, method.search):
+                clash = f"an earlier line also runs {method.name} on {game}, with other settings"
+                raise BadInput(f"{row.line}: {clash}; set what differs as FLAG=value, or use two sweeps")
 
 
 def values_of(script: Script, axis: str, setting: Setting) -> list[str]:

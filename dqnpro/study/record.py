@@ -71,7 +71,7 @@ def merged(old: Study | None, new: Study) -> Study:
             for game in seeds.keys() & earlier.seeds:
                 seeds[game] = list(dict.fromkeys(earlier.seeds[game] + seeds[game]))
             others = {game: earlier.seeds[game] for game in earlier.seeds if game not in seeds}
-            steps = earlier.steps | method.steps
+            steps = method.steps | earlier.steps
             entries[i] = replace(earlier, values=method.values, seeds=others, steps=steps, search=method.search)
         entries[:] = [*(entry for entry in entries if entry.seeds), replace(method, seeds=seeds)]
     scripts = (old.scripts if old else {}) | new.scripts

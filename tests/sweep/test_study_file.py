@@ -110,6 +110,11 @@ def test_a_value_that_the_agent_cannot_parse_gets_its_line_number(study):
     assert result.returncode == 2 and "line 7: first.py cannot read the flags --size big" in result.stderr
 
 
+def test_two_lines_that_would_share_folders_are_refused(study):
+    study.write_text(f"{STUDY}runs first.py preset=minatar games=C-v0\nruns first.py preset=minatar\n")
+    assert_refused(in_process("paper/my.sweep"), "line 8: an earlier line also runs first on A-v0")
+
+
 def test_a_setting_below_the_last_method_is_refused(study):
     study.write_text(f"{STUDY}every_run seeds=9\n")
     assert_refused(in_process("paper/my.sweep"), "line 7", "below it")
