@@ -1,4 +1,4 @@
-"""Prints the tables of docs/learning.md and docs/four-rooms.md from docs/data, and draws the former's pictures again.
+"""Prints the tables of docs/learning.md and docs/four-rooms.md from docs/data, and redraws the figures of learning.md.
 
 python tools/evidence.py                          # every study
 python tools/evidence.py docs/data/small-period   # the tables of one, or of your own runs.csv or results.csv
@@ -24,9 +24,9 @@ from dqnpro.report import cli
 DATA, FIGURES = (Path(__file__).resolve().parents[1] / "docs" / name for name in ("data", "figures"))
 TABLES: dict[str, list[Callable[[Path], str]]] = {
     "pong": [tables.single_runs],
-    "small-tuned": [tables.comparison, tables.trials],
+    "small-tuned": [tables.comparison, tables.aggregates, tables.trials],
     "small-period": [tables.comparison],
-    "small-minatar": [tables.comparison],
+    "small-minatar": [tables.comparison, tables.aggregates],
     "diagnostics": [tables.diagnostics],
     "classic": [tables.spreads],
     "quick-check": [tables.by_seed],
@@ -38,7 +38,7 @@ PICTURES = {
     "small-tuned": {"search_learning_rate": "tuned_learning_rate", "search_target_network_frequency": "tuned_period"}
     | {"search_c": "tuned_c", "search_kappa": "tuned_kappa"},
     "small-period": {"score_against_period_by_game": "small_period"},
-    "small-minatar": {"learning_curves": "minatar"},
+    "small-minatar": {"learning_curves": "minatar", "performance_profiles": "minatar_profiles"},
     "diagnostics": {"diagnostics": "diagnostics"},
 }
 

@@ -12,11 +12,12 @@ import four_rooms_fr as maze
 from dqnpro.errors import BadInput
 from dqnpro.report.algorithms import PERIOD, describe
 from dqnpro.report.intervals import difference, mean_and_margin
-from dqnpro.report.methods import Method, counted, grouped, having, runs_of, tasks_of
+from dqnpro.report.methods import Method, counted, grouped, having, on_tasks, runs_of, tasks_of
 from dqnpro.report.naming import methods_of
 from dqnpro.report.runs import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Run
 from dqnpro.report.search import trials_of
 from dqnpro.report.stored import pair_of, read_pair
+from dqnpro.report.tables import bounded, chance, summary_table
 from dqnpro.report.typeset import decimals
 
 Measure = Callable[[Run], float]
@@ -65,7 +66,7 @@ def values_of(measure: Measure, runs: list[Run]) -> np.ndarray:
 
 
 def with_margin(seeds: np.ndarray, digits: int) -> str:
-    """As in the report, a mean is "none" if one of its runs diverged and the score of random play is unknown."""
+    """As in the report, a mean is "none" if one of its runs diverged on a task that has no reference scores."""
     mean, margin = mean_and_margin(seeds)
     return "none" if np.isnan(mean) else f"{mean:z.{digits}f}" + (f" ± {margin:.{digits}f}" if margin >= 0 else "")
 
@@ -76,15 +77,15 @@ def lead_over(baseline: np.ndarray, seeds: np.ndarray, digits: int) -> str:
     return "none" if np.isnan(value) else f"{value:+z.{digits}f}{interval}"
 
 
-def compared(agents: dict[str, list[Run]], measure: Measure, digits: int) -> dict[str, str]:
-    """A row's cells by their headings: DQN's mean, and each other agent's lead."""
-    seeds = {agent: values_of(measure, runs) for agent, runs in agents.items()}
-    means = ["DQN"] if "DQN" in agents else agents
-    cells = {agent: counted(with_margin(seeds[agent], digits), agents[agent]) for agent in means}
-    for agent, baseline in [*((agent, "DQN") for agent in agents), ("FR with the pull", "FR")]:
-        if agent != baseline and {agent, baseline} <= agents.keys():
-            lead = lead_over(seeds[baseline], seeds[agent], digits)
-            cells[f"{agent} minus {baseline}"] = counted(lead, agents[agent])
+def compared(algorithms: dict[str, list[Run]], measure: Measure, digits: int) -> dict[str, str]:
+    """A row's cells by their headings: DQN's mean, and each other algorithm's difference from it."""
+    seeds = {algorithm: values_of(measure, runs) for algorithm, runs in algorithms.items()}
+    means = ["DQN"] if "DQN" in algorithms else algorithms
+    cells = {algorithm: counted(with_margin(seeds[algorithm], digits), algorithms[algorithm]) for algorithm in means}
+    for algorithm, baseline in [*((algorithm, "DQN") for algorithm in algorithms), ("FR with the pull", "FR")]:
+        if algorithm != baseline and {algorithm, baseline} <= algorithms.keys():
+            lead = lead_over(seeds[baseline], seeds[algorithm], digits)
+            cells[f"{algorithm} minus {baseline}"] = counted(lead, algorithms[algorithm])
     return cells
 
 
@@ -102,14 +103,30 @@ def comparison(folder: Path) -> str:
     for task in tasks_of(methods):
         for period, peers in sorted(periods.items()):
             names = {method.without(PERIOD).name.removesuffix(" (tuned)"): method for method in peers}
-            agents = {name: [run for run in x.runs if run.task == task] for name, x in names.items() if task in x.tasks}
-            cells = compared(agents, final_score, digits)
-            if period and {"DQN", "DQNPro"} <= agents.keys():
-                ratio = values_of(DISTANCE, agents["DQNPro"]).mean() / values_of(DISTANCE, agents["DQN"]).mean()
+            algorithms = {name: runs_of(on_tasks([x], [task])) for name, x in names.items() if task in x.tasks}
+            cells = compared(algorithms, final_score, digits)
+            if period and {"DQN", "DQNPro"} <= algorithms.keys():
+                ratio = values_of(DISTANCE, algorithms["DQNPro"]).mean() / values_of(DISTANCE, algorithms["DQN"]).mean()
                 cells["DQNPro's distance"] = with_margin(np.array([ratio]), 2)
             rows[f"{task}, T = {period:,}" if len(periods) > 1 else task] = cells
-            counts |= set(map(len, agents.values()))
+            counts |= set(map(len, algorithms.values()))
     return from_rows(f"final score, {' to '.join(map(str, sorted({min(counts), max(counts)})))} seeds", rows)
+
+
+def estimate_cell(estimate: Iterable[float]) -> str:
+    return "{:z.2f} ({:z.2f} to {:z.2f})".format(*estimate)
+
+
+def aggregates(folder: Path) -> str:
+    """The report's IQM and mean over tasks, and each method's probability of improvement over DQN."""
+    methods, rows = scored(stored_runs(folder)), []
+    (dqn,) = (method for method in methods if method.algorithm.name == "DQN")
+    summary = summary_table(methods)
+    for method, (_, row) in zip(methods, summary.iterrows(), strict=True):
+        cells = [estimate_cell(row[bounded(name)]) for name in ("iqm", "mean")]
+        beats_dqn = "" if method is dqn else estimate_cell(chance(method, dqn))
+        rows.append([method.name.removesuffix(" (tuned)"), *cells, beats_dqn])
+    return markdown([f"{summary.scale[0]} final score", "IQM", "mean", "probability of beating DQN"], rows)
 
 
 def trials(folder: Path) -> str:
@@ -124,9 +141,9 @@ def trials(folder: Path) -> str:
 
 
 def diagnostics(folder: Path) -> str:
-    agents, rows = {method.name: method.runs for method in scored(stored_runs(folder))}, {}
+    algorithms, rows = {method.name: method.runs for method in scored(stored_runs(folder))}, {}
     for name, measure in (MEASURES | {"final score": final_score}).items():
-        rows[name] = compared(agents, measure, decimals(abs(values_of(measure, agents["DQN"]).mean())))
+        rows[name] = compared(algorithms, measure, decimals(abs(values_of(measure, algorithms["DQN"]).mean())))
     return from_rows("measure", rows)
 
 

@@ -11,11 +11,13 @@ USERS_COLOURS = ("#882255", "#999933", "#332288", "#8C510A", "#AA4499")
 
 
 class Algorithm(NamedTuple):
+    """The update rule of a run, which its script and flags decide. A method is an algorithm with its settings."""
+
     base: str = "dqn"  # or polyak, per, c51, rainbow, or the file name of a user's script
     double: bool = False
     online: bool = False  # it bootstraps from the online network
-    penalty: bool = False
-    pull: bool = False
+    penalty: bool = False  # FR's penalty on the outputs
+    pull: bool = False  # DQNPro's proximal step
 
     @property
     def name(self) -> str:
@@ -101,13 +103,15 @@ def algorithm_of(script: str, flags: Settings) -> Algorithm:
     if script == "rainbow_pro_atari":
         return Algorithm("c51" if own.get("n_step") == 1 and not own.get("prioritised") else "rainbow", pull=pull)
     online = own.get("bootstrap") == "online"
-    double = script == "ddqn_pro_atari" or (own.get("double", False) and not online)  # online, it changes nothing
+    double = script == "ddqn_pro_atari" or (
+        own.get("double", False) and not online
+    )  # without a target, the flag does nothing
     algorithm = Algorithm(double=double, online=online, penalty=bool(own.get("kappa")), pull=pull)
     return Algorithm("polyak") if algorithm == Algorithm() and flags.get("tau", 1) < 1 else algorithm
 
 
 def strengths(algorithm: Algorithm) -> set[str]:
-    """The flags that choose this algorithm, and whose values its name leaves open."""
+    """The flags that select this algorithm and also have a value that matters, such as c for DQNPro."""
     rainbow = algorithm.base == "rainbow"
     has = {"c": algorithm.pull, "kappa": algorithm.penalty, "n_step": rainbow, "prioritised": rainbow}
     return {flag for flag in has if has[flag]}
@@ -119,10 +123,11 @@ def settings_of(script: str, flags: Settings) -> Settings:
     implied = {flag for flag, value in (usual(flags) | {"tau": 1}).items() if flags.get(flag) == value}
     implied.update(SCRIPTS.get(script, []), ["env_kwargs"])
     implied -= strengths(algorithm)
-    if algorithm == Algorithm(online=True):  # it has no lagging network
+    if algorithm == Algorithm(online=True):  # DQL has no target network
         implied.add(PERIOD)
     kept = {flag: x for flag, x in flags.items() if flag not in implied}
-    return {flag: float(f"{x:.12g}") if isinstance(x, float) else x for flag, x in kept.items()}  # a spreadsheet rounds
+    # Twelve digits survive a spreadsheet, so a stored run still equals its folder.
+    return {flag: float(f"{x:.12g}") if isinstance(x, float) else x for flag, x in kept.items()}
 
 
 def protocol_of(settings: Settings) -> Settings:

@@ -77,7 +77,4 @@ def note_missing_baselines(methods: list[Method], note: Note) -> None:
         if len({method.algorithm for method in comparable}) > 1:
             alone += [method.name for method in comparable if method.name not in compared]
     if alone:
-        names = ", ".join(alone)
-        note(
-            f"difference.csv leaves out {names}: no baseline has the same games and settings; name one with --baseline"
-        )
+        note(f"difference.csv leaves out {', '.join(alone)}: no baseline was found; name one with --baseline")

@@ -12,6 +12,8 @@ from dqnpro.report.runs import ENDED, Run, Tuning
 
 
 class Trial(NamedTuple):
+    """One setting that a search tried, with its runs."""
+
     method: str
     tuning: Tuning
     runs: list[Run]
@@ -32,19 +34,19 @@ class Trial(NamedTuple):
 
 
 def without_copies(runs: list[Run]) -> list[Run]:
-    """Two stored pairs may hold the same run of a search."""
+    """Keeps one copy of each run, since several runs.csv files may hold the same search."""
     copies = grouped(runs, lambda run: (run.tuning.search, run.identity)).values()
     return [min(alike, key=lambda run: run.state not in ENDED) for alike in copies]
 
 
 def trials_of(unscored: list[Run], methods: list[Method], note: Note) -> list[Trial]:
-    """Each goes by the name of its method's test runs, or until there are any, by its algorithm's."""
+    """Groups a search's runs into trials. Each has the name of its method's test runs, or else of its algorithm."""
     trials = []
     for search, runs in grouped(unscored, lambda run: run.tuning.search).items():
         tested = {x.tuning.method: method.name for method in methods for x in method.runs if x.tuning.search == search}
         tried = [run for run in runs if run.tuning.role != "former"]
         if former := len(runs) - len(tried):
-            note(f"{search}: {former} runs are of settings that are not chosen now, and are in no score")
+            note(f"{search}: {former} test runs are of a trial that is no longer the best, and are in no score")
         if not tested:
             note(f"{search}: no test run of this search is in the report, and its trials are in no score")
         algorithms = {run.tuning.method: run.algorithm.name for run in tried}

@@ -76,7 +76,7 @@ def over_baseline_draws(methods: list[Method], score_name: str, width: float | N
     table = versus(pd.DataFrame(rows, columns=["method", "over", *columns]), methods)[columns]
     for names in rows_by_page(list(table.index), 1, width):
         panel = {"Probability of improvement": table.loc[list(names)]}
-        yield partial(draw_intervals, panel, caption(f"in {score_name}", table), 0.5)
+        yield partial(draw_intervals, panel, caption(f"probability of a higher {score_name}", table), 0.5)
 
 
 def difference_draws(methods: list[Method], score_name: str, width: float | None) -> Iterator[Draw]:
