@@ -62,3 +62,13 @@ def test_other_environments_match_without_their_namespace_and_version():
     fake_run(game="Breakout")
     with_scores("game,A\nBreakout,2")
     assert published() == {("A", "Breakout"): 2}
+
+
+def test_games_are_shared_within_each_scale(ours):
+    fake_seeds([1, 3], game="Freeway")
+    Path("scale.csv").write_text("game,low,high\nFreeway,0,100")
+    Path("theirs.csv").write_text("game,A\nPong,14.6")
+    result = report("runs", "--scores", "theirs.csv", "--reference", "scale.csv")
+    assert "leave out MsPacman\n" in result.err
+    means = sorted(table("summary")[["method", "mean"]].values.tolist())
+    assert means == [["A (published)", approx(1)], ["DQN", approx(0.592)], ["DQN", approx(6)]]
