@@ -1,7 +1,7 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "filelock>=3.16", "matplotlib>=3.9", "numpy>=2,<3", "pandas>=2.2", "pydantic>=2.10,<3", "scipy>=1.15",
+#     "filelock>=3.24", "matplotlib>=3.9", "numpy>=2,<3", "pandas>=2.2", "pydantic>=2.10,<3", "scipy>=1.15",
 #     "torch>=2.11,<3", "tqdm>=4.66", "tyro>=1.0,<2", "wandb>=0.31",
 # ]
 # ///
