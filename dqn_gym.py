@@ -126,7 +126,7 @@ class Args:
     env_kwargs: Annotated[dict[str, Any], JSON] = field(default_factory=dict)
     """arguments for gym.make, as in '{"is_slippery": false}'"""
     max_episode_steps: Size | None = None
-    """steps after which an episode is cut off (None: the environment's own limit, or 10000 if it has none)"""
+    """steps after which an episode is truncated (None: the environment's own limit, or 10000 if it has none)"""
     obs_layout: Literal["auto", "vector", "channels-first", "channels-last"] = "auto"
     """whether an observation is an image, and where its channels are (auto: as its shape shows)"""
     hidden_sizes: Annotated[list[Size], SIZES] | None = None
@@ -148,11 +148,11 @@ class Args:
     gradient_steps: Size = 1
     """updates in a round, each on a batch of its own (N)"""
     target_network_frequency: Size
-    """steps between syncs of the target network (T)"""
+    """steps between target updates (T)"""
     tau: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """the fraction of the way to the online weights that a sync moves the target's"""
+    """the Polyak coefficient of a target update (τ); 1 copies the online weights"""
     buffer_size: Annotated[Size, Field(le=10**12)]
-    """steps in the replay"""
+    """the size of the replay buffer"""
     batch_size: Size
     """transitions in an update"""
     learning_starts: Count
@@ -174,7 +174,7 @@ class Args:
     eval_frequency: Count
     """steps between evaluations; 0 evaluates only at the end"""
     eval_episodes: Count
-    """games in an evaluation; 0 never evaluates"""
+    """episodes in an evaluation; 0 never evaluates"""
     eval_epsilon: Fraction
     """ε in evaluation"""
     eval_model: Path | None = None
@@ -190,7 +190,7 @@ class Args:
     snapshot_frequency: Count = 0
     """steps between copies of both networks in snapshots/; 0 keeps none"""
     capture_video: bool = False
-    """film the final evaluation"""
+    """record videos of the final evaluation"""
     tensorboard: bool = False
     """log to TensorBoard too, in the run's folder"""
     track: bool = False
@@ -286,7 +286,7 @@ class Batch(NamedTuple):
     actions: Tensor  # [batch, 1]
     rewards: Tensor  # [batch]: the discounted sum over the steps from obs to next_obs
     next_obs: Tensor  # like obs
-    terminated: Tensor  # [batch]: 1 if the episode ended, 0 if it went on or was only cut off
+    terminated: Tensor  # [batch]: 1 if the episode terminated, 0 if it went on or was truncated
     steps: Tensor = torch.ones(())  # [batch]: --n-step, or fewer at an episode's end
 
 
@@ -341,7 +341,7 @@ class Agent:
 
     @torch.no_grad()
     def sync(self) -> Tensor:
-        """θ ← τ w + (1 - τ) θ, which is a copy at τ = 1. Returns how far θ moved."""
+        """The target update, θ ← τ w + (1 - τ) θ. Returns how far θ moved."""
         distance = nn.utils.get_total_norm(torch._foreach_sub(self.weights, self.target_weights))
         torch._foreach_lerp_(self.target_weights, self.weights, self.args.tau)  # lerp_ on each pair
         for target, online in zip(self.target_network.buffers(), self.q_network.buffers(), strict=True):
@@ -388,7 +388,7 @@ def train(args: Args) -> Path:
     rng = random_stream(args, "exploration")
     check_seeding(args)
     env = Env(args, random_stream(args, "game"))
-    check_memory(args, *memory_parts(args, env.obs), "--hidden-sizes or --batch-size")
+    check_memory(args, *memory_parts(args, env.obs), "--batch-size or --hidden-sizes")
     agent = make_agent(args, env)
     replay = Replay(args, random_stream(args, "replay"), env, agent.device)
     greedy, update = OnDevice(agent, agent.greedy), OnDevice(agent, agent.update)  # these move their input to the GPU
@@ -520,7 +520,7 @@ class Resumable:
         self.finished: list[dict[str, float]] = []  # each episode's results, until the caller takes them
         with self.generators:
             seed_globals(args.seed, torch.default_generator.manual_seed)
-            added = self.build()  # the wrappers that can have statistics
+            added = self.build()  # returns the wrappers that may have statistics
         self.added = {f"{i} {type(x).__name__}": x for i, x in enumerate(added)}
         self.at_first = copy.deepcopy(packed(self.added))
         if statistics is not None:
@@ -553,7 +553,7 @@ class Resumable:
         for key, attributes in packed(self.added).items():
             for name, x in attributes.items():
                 now, at_first = restored(None, x), restored(None, self.at_first[key].get(name))
-                if pickle.dumps(now) != pickle.dumps(at_first):  # which compares arrays too, however nested
+                if pickle.dumps(now) != pickle.dumps(at_first):  # this compares nested arrays too
                     statistics.setdefault(key, {})[name] = x
         return statistics
 
@@ -605,8 +605,8 @@ class Env(Resumable):
         self.wrappers = wrappers_of(self.env)
         self.env, self.scorer = with_scorer(self.env)
         self.has_limit = self.env.has_wrapper_attr("_max_episode_steps")
-        if not self.wrappers and type(self.env.unwrapped).__module__.startswith("gymnasium."):
-            self.generators: Any = nullcontext()  # these use no global generator, and a swap would slow them
+        is_stock = not self.wrappers and type(self.env.unwrapped).__module__.startswith("gymnasium.")
+        self.in_step: Any = nullcontext() if is_stock else self.generators  # Gymnasium's own use no global generator
         return list(self.wrappers.values())
 
     @functools.cached_property
@@ -615,7 +615,7 @@ class Env(Resumable):
 
     def advance(self, action: int) -> tuple[float, np.ndarray, bool, bool]:
         """Take a step, and start the next episode if this one ends."""
-        with self.generators:
+        with self.in_step:
             obs, reward, terminated, truncated, info = self.env.step(self.first_action + action)
         self.history.append(int(action))
         self.obs = next_obs = self.reader.read(obs)
@@ -669,7 +669,7 @@ class Env(Resumable):
         white = 1 if rgb.dtype.kind == "f" and rgb.max() <= 1 else 255
         return cv2.cvtColor((rgb * (255 / white)).astype(np.uint8), cv2.COLOR_RGB2BGR)
 
-    def film(self, path: Path) -> None:
+    def record_video(self, path: Path) -> None:
         """Write each frame as it comes, at the size of the first."""
         height, width, _ = self.picture().shape
         zoom = max(1, 320 // height)  # MinAtar's are 10 pixels high
@@ -677,7 +677,7 @@ class Env(Resumable):
         self.video = cv2.VideoWriter(path, cv2.VideoWriter.fourcc(*"VP80"), rate, self.frame_size)
 
     def close(self) -> None:
-        self.video = None  # which finishes its file
+        self.video = None  # this closes its file
         if self.is_open:
             self.is_open = False
             with suppress(Exception):  # a simulator that has died must not hide why the run ends
@@ -887,7 +887,7 @@ def as_floats(space: Any, name: str) -> gym.Space:
 
 
 class Replay:
-    """A ring of steps. `dones` marks the last of each episode, and `timeouts` those of them that were cut off."""
+    """A ring of steps. `dones` marks the last of each episode, and `timeouts` those that were truncated."""
 
     ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 
@@ -901,7 +901,7 @@ class Replay:
         env.on_restart = self.start_episode  # for a resumed episode that cannot be played again
 
     def start_episode(self, obs: np.ndarray) -> None:
-        if self.size and not self.dones[self.pos - 1]:  # the last episode was cut off, which keeps the bootstrap
+        if self.size and not self.dones[self.pos - 1]:  # the last episode was truncated, so it bootstraps
             self.dones[self.pos - 1] = self.timeouts[self.pos - 1] = 1
         self.obs = obs
 
@@ -955,7 +955,7 @@ class Replay:
 
 
 def memory_parts(args: Args, obs: np.ndarray) -> tuple[int, int]:
-    """In bytes: the process with an update, and a step of the replay with its copy in a checkpoint."""
+    """In bytes: the process with an update, and a transition with its copy in a checkpoint."""
     weights = sum(a * b for a, b in itertools.pairwise([obs.size, *(args.hidden_sizes or [])]))
     return 600_000_000 + 20 * weights + args.batch_size * (10_000 + 200 * obs.size), 2 * (2 * obs.nbytes + 20)
 
@@ -1104,20 +1104,20 @@ SCORE = "eval/episodic_return"
 def evaluate(
     args: Args, agent: Agent, greedy: OnDevice, env: Env, videos: list[Path], each_step: Callable[[], None]
 ) -> list[dict[str, float]]:
-    """Play whole games in an environment of their own, and close it. Returns a row of the log for each."""
+    """Play episodes (on Atari, full games), and close the environment. Returns a row of the log for each."""
     seed_globals(int(random_stream(args, "policy").integers(2**63)))
     policy = cached(agent, greedy, env.obs)
     with closing(env):
-        for game in range(args.eval_episodes):
+        for i in range(args.eval_episodes):
             if videos:
-                videos[game].parent.mkdir(parents=True, exist_ok=True)
-                env.film(videos[game].absolute())
-            with progress_bar(desc=f"evaluation game {game + 1}", leave=False) as bar:
-                while len(env.finished) <= game:
+                videos[i].parent.mkdir(parents=True, exist_ok=True)
+                env.record_video(videos[i].absolute())
+            with progress_bar(desc=f"evaluation episode {i + 1}", leave=False) as bar:
+                while len(env.finished) <= i:
                     each_step()
                     env.advance(epsilon_greedy(policy, env, args.eval_epsilon, env.rng))
                     bar.update()
-    return [{f"eval/{name}": x for name, x in game.items() if name != "episodic_length"} for game in env.finished]
+    return [{f"eval/{name}": x for name, x in row.items() if name != "episodic_length"} for row in env.finished]
 
 
 def cached(agent: Agent, greedy: OnDevice, first_obs: np.ndarray) -> Callable[[Tensor], Any]:
@@ -1143,7 +1143,7 @@ def cached(agent: Agent, greedy: OnDevice, first_obs: np.ndarray) -> Callable[[T
 
 
 def video_paths(args: Args, folder: Path, name: str) -> list[Path]:
-    return [folder / "videos" / f"{name}-{game + 1}.webm" for game in range(args.eval_episodes) if args.capture_video]
+    return [folder / "videos" / f"{name}-{i + 1}.webm" for i in range(args.eval_episodes) if args.capture_video]
 
 
 @generators_restored()
@@ -1186,8 +1186,8 @@ def play(args: Args) -> list[float]:
         if args.track:
             Tracker(stack, config).log(load(model).get("step", args.total_timesteps), rows, videos)
     scores = [row[SCORE] for row in rows]
-    for game, score in enumerate(scores, 1):
-        say(f"game {game}: {score:.10g}" + (f"  {videos[game - 1]}" if videos else ""))
+    for i, score in enumerate(scores):
+        say(f"episode {i + 1}: {score:.10g}" + (f"  {videos[i]}" if videos else ""))
     say(f"mean score: {np.mean(scores):.2f}")
     return scores
 
@@ -1224,14 +1224,14 @@ class Log:
         for name, values in stats.items():
             self.stats.setdefault(name, []).append(values.mean(dtype=torch.float32))
 
-    def add_step(self, step: int, games: list[dict[str, float]]) -> None:
+    def add_step(self, step: int, episodes: list[dict[str, float]]) -> None:
         now = time.perf_counter()
         self.steps, self.seconds, self.clock = self.steps + 1, self.seconds + now - self.clock, now
         self.bar.update()
-        if games:
-            self.write(step, [{f"charts/{name}": x for name, x in game.items()} for game in games])
-            self.bar.set_postfix_str(f"last return {games[-1]['episodic_return']:g}", refresh=False)
-            games.clear()
+        if episodes:
+            self.write(step, [{f"charts/{name}": x for name, x in row.items()} for row in episodes])
+            self.bar.set_postfix_str(f"last return {episodes[-1]['episodic_return']:g}", refresh=False)
+            episodes.clear()
 
     def write_means(self, step: int, epsilon: float) -> None:
         row = {"charts/epsilon": epsilon} | {name: float(x) for name, x in self.latest.items()}
@@ -1287,7 +1287,7 @@ class Tracker:
             with self.guarded():
                 for row in rows + [{"videos": self.wandb.Video(str(path), format="webm")} for path in videos]:
                     self.wandb.log({"global_step": step, **row})
-                if SCORE in rows[0]:  # W&B's sweeps choose by the summary, which would be the last single game
+                if SCORE in rows[0]:  # W&B's sweeps choose by the summary, which would be the last episode's
                     self.wandb.run.summary[SCORE] = np.mean([row[SCORE] for row in rows])
 
     def finish(self, run: Any, error: type[BaseException] | None) -> None:
@@ -1306,7 +1306,7 @@ class Tracker:
 
 
 class Board:
-    """Logs to TensorBoard, which shows one value for each name and step: for several games, their mean."""
+    """Logs to TensorBoard, which shows one value for each name and step: the mean over its episodes."""
 
     def __init__(self, stack: ExitStack, folder: Path, step: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
@@ -1483,7 +1483,7 @@ def added_state(agent: Agent) -> dict[str, Any]:
 
 
 def wrappers_of(env: gym.Env) -> dict[str, gym.Wrapper]:
-    """By depth and name. Those that gym.make adds are left out, since they carry nothing from game to game."""
+    """By depth and name. Those that gym.make adds keep no state between episodes, and are left out."""
     if not isinstance(env, gym.Wrapper):
         return {}
     inner = wrappers_of(env.env)
@@ -1594,7 +1594,7 @@ def why_not_resizable(folder: Path, old: Args, new: Args) -> str:
     if not (folder / "checkpoint.pt").exists() or (folder / "diverged").exists():
         return "it finished without --keep-checkpoint" if (folder / "model.pt").exists() else ""
     if new.total_timesteps > old.total_timesteps and not schedule_change(old, new, old.total_timesteps):
-        return ""  # however far it has got, and a checkpoint is slow to read
+        return ""  # at any step, so the slow read of the checkpoint is skipped
     step = load(folder / "checkpoint.pt")["step"]
     return f"it has reached step {step}" if step > new.total_timesteps else schedule_change(old, new, step)
 
@@ -1647,7 +1647,7 @@ def final_rows(folder: Path, name: str) -> list[dict[str, Any]]:
 
 
 def final_score(folder: Path | str) -> float:
-    """The mean over the games of a run's final evaluation, or NaN if it has had none."""
+    """The mean return of a run's final evaluation, or NaN if it has had none."""
     return float(np.mean([row[SCORE] for row in final_rows(Path(folder), SCORE)] or math.nan))
 
 
@@ -1677,7 +1677,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, si
 
 
 class Run:
-    """One launch of a run, up to a checkpoint or to model.pt. It decides when the sections above do their jobs."""
+    """One launch of a run, until it stops or ends. It decides when to log, checkpoint and evaluate."""
 
     def __init__(
         self, args: Args, agent: Agent, greedy: OnDevice, env: Env, replay: Replay, rng: np.random.Generator
@@ -1712,7 +1712,7 @@ class Run:
                 yield self
             except (Stopped, Exception):
                 self.check_finite()  # weights of NaN make a policy that samples raise
-                if self.step and self.replay.pos == self.replay_pos:  # nothing is stored or learned since that step
+                if self.step and self.replay.pos == self.replay_pos:  # the next step has changed nothing yet
                     self.save_checkpoint()
                     self.stop_if_signalled()  # the error may be that Ctrl-C has killed a simulator too
                     say(f"failed after step {self.step}, which {self.checkpoint} holds", sys.stderr)
@@ -1720,7 +1720,7 @@ class Run:
             self.finish()
 
     def catch_signals(self, stack: ExitStack) -> None:
-        """They are only noted here, and acted on between steps."""
+        """A signal is only recorded here, and stops the run between steps."""
         if threading.current_thread() is threading.main_thread():  # wandb.agent, for one, trains in a thread
             for signum in STOP_SIGNALS:
                 if signal.getsignal(signum) != signal.SIG_IGN:  # as under nohup
@@ -1732,7 +1732,7 @@ class Run:
             raise Stopped(self.signum, self.folder)
 
     def mark_step_end(self) -> None:
-        """Evaluating and acting change these. If either is cut short, the checkpoint has them as they are now."""
+        """If the next step or an evaluation is interrupted, the checkpoint gets these as they are now."""
         self.env_state, self.rng_state = self.env.state_dict(), self.rng.bit_generator.state
         self.log_size, self.replay_pos = self.log.size, self.replay.pos
 
@@ -1744,7 +1744,7 @@ class Run:
 
     def check_resumable(self) -> None:
         for name, kind, _ in inventory(self.agent) - self.inventory:
-            raise BadInput(f"Agent.{name} has a new {kind}, which resuming cannot make; create it in Agent.__init__")
+            raise BadInput(f"Agent.{name} has a new {kind}, which could not be resumed; make each one in __init__")
 
     def save_checkpoint(self) -> None:
         self.check_finite()
@@ -1783,7 +1783,7 @@ class Run:
         self.mark_step_end()
         self.stop_if_signalled()
         if self.is_due(self.args.checkpoint_frequency) or self.step == self.args.total_timesteps:
-            self.save_checkpoint()  # first, so that nothing that befalls the evaluation loses any training
+            self.save_checkpoint()  # first, so that a failed evaluation loses no training
         self.evaluate_if_due()
 
     def is_due(self, frequency: int) -> bool:
@@ -1814,7 +1814,7 @@ class Run:
                 env = Env(args, random_stream(args, "evaluation", self.step), self.env.statistics())
                 rows = evaluate(args, self.agent, self.greedy, env, videos, self.stop_if_signalled)
         if is_last:
-            self.log_means()  # of the steps left over: after any checkpoint, so that a longer run drops them
+            self.log_means()  # after the checkpoint, so that a longer run drops this partial line
         if rows:
             self.log.write(self.step, rows, videos)
             say(f"step {self.step}: evaluation scored {np.mean([row[SCORE] for row in rows]):.2f}")

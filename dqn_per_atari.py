@@ -109,7 +109,7 @@ class Args:
     sticky_actions: Fraction
     """the chance that an emulator frame repeats the previous action"""
     noop_max: Annotated[Count, Field(le=1000)]
-    """a game starts with from 1 to this many no-op frames"""
+    """a game starts with 1 to this many no-op frames"""
     fire_on_reset: bool
     """an episode starts by pressing FIRE"""
     terminal_on_life_loss: bool
@@ -121,7 +121,7 @@ class Args:
     difficulty: Count | None = None
     """the game's difficulty, as in ALE"""
     max_episode_steps: Size = 27_000
-    """steps after which a game is cut off"""
+    """the time limit: steps after which a game is truncated"""
 
     # Learning
     learning_rate: Positive = 1e-4
@@ -139,11 +139,11 @@ class Args:
     gradient_steps: Size = 1
     """updates in a round, each on a batch of its own (N)"""
     target_network_frequency: Size
-    """steps between syncs of the target network (T)"""
+    """steps between target updates (T)"""
     tau: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """the fraction of the way to the online weights that a sync moves the target's"""
+    """the Polyak coefficient of a target update (τ); 1 copies the online weights"""
     buffer_size: Annotated[Size, Field(le=10**12)]
-    """steps in the replay"""
+    """the size of the replay buffer"""
     batch_size: Size
     """transitions in an update"""
     learning_starts: Count
@@ -165,7 +165,7 @@ class Args:
     eval_frequency: Count
     """steps between evaluations; 0 evaluates only at the end"""
     eval_episodes: Count
-    """games in an evaluation; 0 never evaluates"""
+    """episodes in an evaluation; 0 never evaluates"""
     eval_epsilon: Fraction
     """ε in evaluation"""
     eval_model: Path | None = None
@@ -181,7 +181,7 @@ class Args:
     snapshot_frequency: Count = 0
     """steps between copies of both networks in snapshots/; 0 keeps none"""
     capture_video: bool = False
-    """film the final evaluation"""
+    """record videos of the final evaluation"""
     tensorboard: bool = False
     """log to TensorBoard too, in the run's folder"""
     track: bool = False
@@ -210,8 +210,7 @@ class Args:
 
 
 def make_gym_env(args: Args, emulator: "Emulator") -> Any:
-    """The game as the agent meets it. Add your own wrappers here: scores are recorded below them all,
-    and the last four frames are stacked above them."""
+    """Add your own wrappers here. Scores are recorded below them, and 4 frames are stacked above them."""
     env: gym.Env = emulator
     if args.noop_max:
         env = NoopResetEnv(env, args.noop_max)
@@ -256,7 +255,7 @@ class Batch(NamedTuple):
     actions: Tensor  # [batch, 1]
     rewards: Tensor  # [batch]: the discounted sum over the steps from obs to next_obs
     next_obs: Tensor  # like obs
-    terminated: Tensor  # [batch]: 1 if the episode ended, 0 if it went on or was only cut off
+    terminated: Tensor  # [batch]: 1 if the episode terminated, 0 if it went on or was truncated
     importance: Tensor = torch.ones(())  # [batch]: the weight of each transition's loss
     steps: Tensor = torch.ones(())  # [batch]: --n-step, or fewer at an episode's end
 
@@ -299,7 +298,7 @@ class Agent:
 
     @torch.no_grad()
     def sync(self) -> Tensor:
-        """θ ← τ w + (1 - τ) θ, which is a copy at τ = 1. Returns how far θ moved."""
+        """The target update, θ ← τ w + (1 - τ) θ. Returns how far θ moved."""
         distance = nn.utils.get_total_norm(torch._foreach_sub(self.weights, self.target_weights))
         torch._foreach_lerp_(self.target_weights, self.weights, self.args.tau)  # lerp_ on each pair
         for target, online in zip(self.target_network.buffers(), self.q_network.buffers(), strict=True):
@@ -489,7 +488,7 @@ class Resumable:
         self.finished: list[dict[str, float]] = []  # each episode's results, until the caller takes them
         with self.generators:
             seed_globals(args.seed, torch.default_generator.manual_seed)
-            added = self.build()  # the wrappers that can have statistics
+            added = self.build()  # returns the wrappers that may have statistics
         self.added = {f"{i} {type(x).__name__}": x for i, x in enumerate(added)}
         self.at_first = copy.deepcopy(packed(self.added))
         if statistics is not None:
@@ -522,7 +521,7 @@ class Resumable:
         for key, attributes in packed(self.added).items():
             for name, x in attributes.items():
                 now, at_first = restored(None, x), restored(None, self.at_first[key].get(name))
-                if pickle.dumps(now) != pickle.dumps(at_first):  # which compares arrays too, however nested
+                if pickle.dumps(now) != pickle.dumps(at_first):  # this compares nested arrays too
                     statistics.setdefault(key, {})[name] = x
         return statistics
 
@@ -546,7 +545,7 @@ SIBLINGS = {"dqn_atari", "dqn_pro_atari", "ddqn_pro_atari", "dqn_fr_atari", "dqn
 
 
 class Emulator(ale_py.AtariEnv):
-    """ALE, a frame a step. It keeps the game's own score, and leaves reading the screen to HoldAction."""
+    """ALE, one frame at a time. It keeps the game's own score, and leaves reading the screen to HoldAction."""
 
     _action_set: list[ale_py.Action]
 
@@ -564,7 +563,7 @@ class Emulator(ale_py.AtariEnv):
         if ale_py.Action.NOOP not in actions:  # two board games: SB3's wrappers get the three that they press
             self._action_set = [ale_py.Action.NOOP, ale_py.Action.FIRE, actions[2], *actions]
             self.action_space = gym.spaces.Discrete(len(actions), start=3)
-        self.np_random, self.score = rng, 0.0
+        self.np_random, self.score, self.has_started = rng, 0.0, False
         self.video: cv2.VideoWriter | None = None
 
     def seed_game(self, seed: int | None = None) -> Any:
@@ -579,6 +578,7 @@ class Emulator(ale_py.AtariEnv):
         if reward < -900_000:  # a six-digit score has rolled over
             reward %= 1_000_000
         self.score += reward
+        self.has_started = True
         if self.video is not None:
             self.video.write(cv2.cvtColor(self.ale.getScreenRGB(), cv2.COLOR_RGB2BGR))
         return None, reward, self.ale.game_over(), False, self._get_info()
@@ -592,8 +592,8 @@ class HoldAction(gym.Wrapper):
         self.ale = env.get_wrapper_attr("ale")
 
     def reset(self, **options: Any) -> Any:
-        is_new_game = self.ale.getEpisodeFrameNumber() == 0  # only that starts with no-ops
-        _, info = (self.env if is_new_game else self.unwrapped).reset(**options)
+        below = self.unwrapped if self.get_wrapper_attr("has_started") else self.env  # only a new game gets no-ops
+        _, info = below.reset(**options)
         return self.ale.getScreenGrayscale(), info
 
     def step(self, action: int) -> Any:
@@ -657,7 +657,7 @@ class Atari(Resumable):
         self.start_history(origin, zlib.crc32(ale_state))
         self.ale.restoreState(ale_py.ALEState(ale_state))
         self.ale.reset_game()
-        self.emulator.score = 0.0
+        self.emulator.score, self.emulator.has_started = 0.0, False
         self.env.set_wrapper_attr("was_real_done", True, force=False)  # EpisodicLifeEnv misses our time limit
         self.reset_wrappers()
 
@@ -669,12 +669,12 @@ class Atari(Resumable):
         self.frames.extend([frame.copy()] * 4)
         self.obs = cv2.merge(list(self.frames))
 
-    def film(self, path: Path) -> None:
+    def record_video(self, path: Path) -> None:
         """Write each frame as it comes, since a long game would not fit in memory."""
         self.emulator.video = cv2.VideoWriter(path, cv2.VideoWriter.fourcc(*"VP80"), 60, self.ale.getScreenDims()[::-1])
 
     def close(self) -> None:
-        self.emulator.video = None  # which finishes its file
+        self.emulator.video = None  # this closes its file
 
 
 Env = Atari
@@ -796,7 +796,7 @@ class Replay:
 
 
 def memory_needed(args: Args) -> int:
-    """In bytes: the process, an update, and the replay."""
+    """In bytes: the process, an update, and the replay buffer."""
     return 600_000_000 + args.batch_size * 1_000_000 + min(args.buffer_size, args.total_timesteps) * Replay.BYTES
 
 
@@ -1006,20 +1006,20 @@ SCORE = "eval/episodic_return"
 def evaluate(
     args: Args, agent: Agent, greedy: OnDevice, env: Env, videos: list[Path], each_step: Callable[[], None]
 ) -> list[dict[str, float]]:
-    """Play whole games in an environment of their own, and close it. Returns a row of the log for each."""
+    """Play episodes (on Atari, full games), and close the environment. Returns a row of the log for each."""
     seed_globals(int(random_stream(args, "policy").integers(2**63)))
     policy = cached(agent, greedy, env.obs)
     with closing(env):
-        for game in range(args.eval_episodes):
+        for i in range(args.eval_episodes):
             if videos:
-                videos[game].parent.mkdir(parents=True, exist_ok=True)
-                env.film(videos[game].absolute())
-            with progress_bar(desc=f"evaluation game {game + 1}", leave=False) as bar:
-                while len(env.finished) <= game:
+                videos[i].parent.mkdir(parents=True, exist_ok=True)
+                env.record_video(videos[i].absolute())
+            with progress_bar(desc=f"evaluation episode {i + 1}", leave=False) as bar:
+                while len(env.finished) <= i:
                     each_step()
                     env.advance(epsilon_greedy(policy, env, args.eval_epsilon, env.rng))
                     bar.update()
-    return [{f"eval/{name}": x for name, x in game.items() if name != "episodic_length"} for game in env.finished]
+    return [{f"eval/{name}": x for name, x in row.items() if name != "episodic_length"} for row in env.finished]
 
 
 def cached(agent: Agent, greedy: OnDevice, first_obs: np.ndarray) -> Callable[[Tensor], Any]:
@@ -1045,7 +1045,7 @@ def cached(agent: Agent, greedy: OnDevice, first_obs: np.ndarray) -> Callable[[T
 
 
 def video_paths(args: Args, folder: Path, name: str) -> list[Path]:
-    return [folder / "videos" / f"{name}-{game + 1}.webm" for game in range(args.eval_episodes) if args.capture_video]
+    return [folder / "videos" / f"{name}-{i + 1}.webm" for i in range(args.eval_episodes) if args.capture_video]
 
 
 @generators_restored()
@@ -1088,8 +1088,8 @@ def play(args: Args) -> list[float]:
         if args.track:
             Tracker(stack, config).log(load(model).get("step", args.total_timesteps), rows, videos)
     scores = [row[SCORE] for row in rows]
-    for game, score in enumerate(scores, 1):
-        say(f"game {game}: {score:.10g}" + (f"  {videos[game - 1]}" if videos else ""))
+    for i, score in enumerate(scores):
+        say(f"episode {i + 1}: {score:.10g}" + (f"  {videos[i]}" if videos else ""))
     say(f"mean score: {np.mean(scores):.2f}")
     return scores
 
@@ -1126,14 +1126,14 @@ class Log:
         for name, values in stats.items():
             self.stats.setdefault(name, []).append(values.mean(dtype=torch.float32))
 
-    def add_step(self, step: int, games: list[dict[str, float]]) -> None:
+    def add_step(self, step: int, episodes: list[dict[str, float]]) -> None:
         now = time.perf_counter()
         self.steps, self.seconds, self.clock = self.steps + 1, self.seconds + now - self.clock, now
         self.bar.update()
-        if games:
-            self.write(step, [{f"charts/{name}": x for name, x in game.items()} for game in games])
-            self.bar.set_postfix_str(f"last return {games[-1]['episodic_return']:g}", refresh=False)
-            games.clear()
+        if episodes:
+            self.write(step, [{f"charts/{name}": x for name, x in row.items()} for row in episodes])
+            self.bar.set_postfix_str(f"last return {episodes[-1]['episodic_return']:g}", refresh=False)
+            episodes.clear()
 
     def write_means(self, step: int, epsilon: float) -> None:
         row = {"charts/epsilon": epsilon} | {name: float(x) for name, x in self.latest.items()}
@@ -1189,7 +1189,7 @@ class Tracker:
             with self.guarded():
                 for row in rows + [{"videos": self.wandb.Video(str(path), format="webm")} for path in videos]:
                     self.wandb.log({"global_step": step, **row})
-                if SCORE in rows[0]:  # W&B's sweeps choose by the summary, which would be the last single game
+                if SCORE in rows[0]:  # W&B's sweeps choose by the summary, which would be the last episode's
                     self.wandb.run.summary[SCORE] = np.mean([row[SCORE] for row in rows])
 
     def finish(self, run: Any, error: type[BaseException] | None) -> None:
@@ -1208,7 +1208,7 @@ class Tracker:
 
 
 class Board:
-    """Logs to TensorBoard, which shows one value for each name and step: for several games, their mean."""
+    """Logs to TensorBoard, which shows one value for each name and step: the mean over its episodes."""
 
     def __init__(self, stack: ExitStack, folder: Path, step: int) -> None:
         from torch.utils.tensorboard import SummaryWriter
@@ -1385,7 +1385,7 @@ def added_state(agent: Agent) -> dict[str, Any]:
 
 
 def wrappers_of(env: gym.Env) -> dict[str, gym.Wrapper]:
-    """By depth and name. Those that gym.make adds are left out, since they carry nothing from game to game."""
+    """By depth and name. Those that gym.make adds keep no state between episodes, and are left out."""
     if not isinstance(env, gym.Wrapper):
         return {}
     inner = wrappers_of(env.env)
@@ -1496,7 +1496,7 @@ def why_not_resizable(folder: Path, old: Args, new: Args) -> str:
     if not (folder / "checkpoint.pt").exists() or (folder / "diverged").exists():
         return "it finished without --keep-checkpoint" if (folder / "model.pt").exists() else ""
     if new.total_timesteps > old.total_timesteps and not schedule_change(old, new, old.total_timesteps):
-        return ""  # however far it has got, and a checkpoint is slow to read
+        return ""  # at any step, so the slow read of the checkpoint is skipped
     step = load(folder / "checkpoint.pt")["step"]
     return f"it has reached step {step}" if step > new.total_timesteps else schedule_change(old, new, step)
 
@@ -1549,7 +1549,7 @@ def final_rows(folder: Path, name: str) -> list[dict[str, Any]]:
 
 
 def final_score(folder: Path | str) -> float:
-    """The mean over the games of a run's final evaluation, or NaN if it has had none."""
+    """The mean return of a run's final evaluation, or NaN if it has had none."""
     return float(np.mean([row[SCORE] for row in final_rows(Path(folder), SCORE)] or math.nan))
 
 
@@ -1579,7 +1579,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, si
 
 
 class Run:
-    """One launch of a run, up to a checkpoint or to model.pt. It decides when the sections above do their jobs."""
+    """One launch of a run, until it stops or ends. It decides when to log, checkpoint and evaluate."""
 
     def __init__(
         self, args: Args, agent: Agent, greedy: OnDevice, env: Env, replay: Replay, rng: np.random.Generator
@@ -1614,7 +1614,7 @@ class Run:
                 yield self
             except (Stopped, Exception):
                 self.check_finite()  # weights of NaN make a policy that samples raise
-                if self.step and self.replay.pos == self.replay_pos:  # nothing is stored or learned since that step
+                if self.step and self.replay.pos == self.replay_pos:  # the next step has changed nothing yet
                     self.save_checkpoint()
                     self.stop_if_signalled()  # the error may be that Ctrl-C has killed a simulator too
                     say(f"failed after step {self.step}, which {self.checkpoint} holds", sys.stderr)
@@ -1622,7 +1622,7 @@ class Run:
             self.finish()
 
     def catch_signals(self, stack: ExitStack) -> None:
-        """They are only noted here, and acted on between steps."""
+        """A signal is only recorded here, and stops the run between steps."""
         if threading.current_thread() is threading.main_thread():  # wandb.agent, for one, trains in a thread
             for signum in STOP_SIGNALS:
                 if signal.getsignal(signum) != signal.SIG_IGN:  # as under nohup
@@ -1634,7 +1634,7 @@ class Run:
             raise Stopped(self.signum, self.folder)
 
     def mark_step_end(self) -> None:
-        """Evaluating and acting change these. If either is cut short, the checkpoint has them as they are now."""
+        """If the next step or an evaluation is interrupted, the checkpoint gets these as they are now."""
         self.env_state, self.rng_state = self.env.state_dict(), self.rng.bit_generator.state
         self.log_size, self.replay_pos = self.log.size, self.replay.pos
 
@@ -1646,7 +1646,7 @@ class Run:
 
     def check_resumable(self) -> None:
         for name, kind, _ in inventory(self.agent) - self.inventory:
-            raise BadInput(f"Agent.{name} has a new {kind}, which resuming cannot make; create it in Agent.__init__")
+            raise BadInput(f"Agent.{name} has a new {kind}, which could not be resumed; make each one in __init__")
 
     def save_checkpoint(self) -> None:
         self.check_finite()
@@ -1685,7 +1685,7 @@ class Run:
         self.mark_step_end()
         self.stop_if_signalled()
         if self.is_due(self.args.checkpoint_frequency) or self.step == self.args.total_timesteps:
-            self.save_checkpoint()  # first, so that nothing that befalls the evaluation loses any training
+            self.save_checkpoint()  # first, so that a failed evaluation loses no training
         self.evaluate_if_due()
 
     def is_due(self, frequency: int) -> bool:
@@ -1716,7 +1716,7 @@ class Run:
                 env = Env(args, random_stream(args, "evaluation", self.step), self.env.statistics())
                 rows = evaluate(args, self.agent, self.greedy, env, videos, self.stop_if_signalled)
         if is_last:
-            self.log_means()  # of the steps left over: after any checkpoint, so that a longer run drops them
+            self.log_means()  # after the checkpoint, so that a longer run drops this partial line
         if rows:
             self.log.write(self.step, rows, videos)
             say(f"step {self.step}: evaluation scored {np.mean([row[SCORE] for row in rows]):.2f}")

@@ -272,7 +272,7 @@ def test_a_wrappers_termination_ends_the_learners_episode_and_not_the_game(flags
     while not env.finished:
         frames = env.ale.getEpisodeFrameNumber()
         reward, _, terminated, _ = env.advance(0)
-        points += [reward] * terminated
+        points += [reward] if terminated else []
         assert env.finished or env.ale.getEpisodeFrameNumber() - frames <= 8  # no no-op starts within a game
     assert points == 21 * [-1] and finished(env)[0][0] == -21
 

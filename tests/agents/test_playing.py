@@ -39,7 +39,7 @@ def test_eval_model_repeats_the_final_evaluation_and_films_it(plain):
     scores = [score for _, score in logged(plain, "eval/episodic_return")]
     assert sum(scores) > 0 and f"mean score: {sum(scores) / 2:.2f}" in result.out
     for game, score in enumerate(scores, 1):
-        assert f"game {game}: {score:g} " in result.out
+        assert f"episode {game}: {score:g} " in result.out
     assert len(list(Path("run/videos").glob("*.webm"))) == 2
     assert pro.play(pro.Args(eval_model=plain / "model.pt", cuda=False)) == scores
     assert_same_run("run", plain)
@@ -111,12 +111,11 @@ GREEDY, FORWARD, DEVICE = "self.q_network(obs[None]).argmax()", "return self.out
     ],
     ids=["torch", "NumPy", "only sometimes", "a generator", "a tensor", "a noisy network", "a network with memory"],
 )
-def test_the_cache_of_actions_never_changes_a_score(change, monkeypatch):
+def test_the_cache_of_actions_never_changes_a_score(change):
     mine = changed_copy(LEARNERS["dqn_gym"], change)
+    uncached = changed_copy(LEARNERS["dqn_gym"], change | {"lru_cache(256)": "lru_cache(0)"})
     flags = dict(env_id="support.envs:Guess-v0", env_kwargs={"steps": 1000})  # it shows only two observations
-    with_cache = evaluation(mine, **flags)
-    monkeypatch.setattr(mine, "cached", lambda agent, greedy, obs: greedy)
-    assert with_cache == evaluation(mine, **flags)
+    assert evaluation(mine, **flags) == evaluation(uncached, **flags)
 
 
 def test_a_video_is_written_as_it_is_played_and_stays_out_of_memory():

@@ -162,7 +162,7 @@ def test_the_last_step_is_safe_before_the_final_evaluation_and_the_model(script,
 
 
 @pytest.mark.parametrize("name", ["dqn_pro_atari", "dqn_per_atari", "dqn_gym"])
-@pytest.mark.parametrize(("method", "call", "step"), [("step", 70, 69), ("reset", 10, 71)])
+@pytest.mark.parametrize(("method", "call", "step"), [("step", 70, 69), ("reset", 9, 71)])
 def test_when_the_environment_raises_the_last_whole_step_is_saved(name, method, call, step, monkeypatch, capsys):
     def fail(*_):
         raise BrokenPipeError("the simulator has gone")
@@ -170,7 +170,8 @@ def test_when_the_environment_raises_the_last_whole_step_is_saved(name, method, 
     script, flags = LEARNERS[name], dict(max_episode_steps=8, eval_frequency=0)
     owner = gym.wrappers.OrderEnforcing if name == "dqn_gym" else script.HoldAction
     with monkeypatch.context() as patch, pytest.raises(BrokenPipeError):
-        after_call(owner, method, call, fail, patch.setattr)
+        once_built = functools.partial(after_call, owner, method, call, fail, patch.setattr)
+        after_call(script, "make_agent", 1, lambda *_: once_built(), patch.setattr)
         small_run(script, **flags)
     assert f"failed after step {step}," in capsys.readouterr().err
     assert_same_run(small_run(script, **flags), small_run(script, "unbroken", **flags))
@@ -255,7 +256,8 @@ def without_flock(_):
 def test_without_flock_the_lock_of_a_run_that_was_killed_elsewhere_is_named(unbroken):
     stop(60)
     Path("run/.lock").write_text("1234\nanother-node\n")
-    assert_refused(command(pro, argv(run_dir="run"), without_flock), "lacks flock", "delete", "run/.lock")
+    result = command(pro, argv(run_dir="run"), without_flock)
+    assert result.status == 2 and result.err.endswith("lacks flock, so if that one was killed, delete run/.lock\n")
     Path("run/.lock").unlink()
     assert command(pro, argv(run_dir="run"), without_flock).status == 0
     assert_same_run("run", unbroken())

@@ -18,6 +18,7 @@ DIFFERENCES = {
     "rainbow_pro_atari": {*PULL, *PRIORITIES, "project", "QNetwork"}
     | {f"Args.{name}" for name in "preset prioritised learning_rate adam_eps loss n_step".split()},
     "dqn_gym": {*PULL, "Agent.loss", "make_gym_env", "QNetwork", "make_network", "Preset", "PRESETS", "JSON", "train"}
+    | {"SIZES"}
     | {f"Args.{name}" for name in "__init__ preset kappa bootstrap double learning_rate end_e hidden_sizes".split()}
     | {f"Args.{name}" for name in "env_id env_kwargs obs_layout max_episode_steps sticky_actions noop_max".split()}
     | {f"Args.{name}" for name in "fire_on_reset terminal_on_life_loss full_action_space mode difficulty".split()},

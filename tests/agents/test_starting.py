@@ -95,7 +95,7 @@ def test_progress_shows_in_a_log_file_and_in_a_long_evaluation(monkeypatch, caps
     monkeypatch.setattr("tqdm.std.time", lambda: next(clock))
     small_run(pro, total_timesteps=60)
     out, err = capsys.readouterr()
-    assert "/60 [" in err and "evaluation game 1: " in err and "final score" in out
+    assert "/60 [" in err and "evaluation episode 1: " in err and "final score" in out
     assert err.endswith("\n") and not {"\r", "\033"} & set(err)
 
 

@@ -88,7 +88,7 @@ STATE = {
         "loss = loss * len(self.seen) * self.table.sum() * sum(self.last[0])",
     ),
     "Averaged DQN, with its networks made in __init__": (
-        "self.earlier = deque([copy.deepcopy(self.target_network)] * 3, maxlen=3)",
+        "self.earlier = deque([copy.deepcopy(self.target_network) for _ in range(3)], maxlen=3)",
         "self.earlier.append(copy.deepcopy(self.q_network).requires_grad_(False))\n"
         "loss = loss * self.earlier[0](batch.obs).sum()",
     ),
@@ -164,7 +164,7 @@ def test_what_resuming_could_not_make_is_refused_at_the_first_update(init, updat
 def test_no_checkpoint_is_written_that_cannot_be_resumed():
     late = "self.count += 1\nif self.count == 10:\n    self.earlier.append(copy.deepcopy(self.target_network))"
     mine = with_state("self.count, self.earlier = 0, []", late)
-    with pytest.raises(mine.BadInput, match="Agent.earlier .* create it in Agent.__init__"):
+    with pytest.raises(mine.BadInput, match="Agent.earlier .* make each one in __init__"):
         stopped_run(mine, 85, checkpoint_frequency=50, **QUICK)
     mended = with_state("self.count, self.earlier = 0, []", "")
     assert_same_run(small_run(mended, **QUICK), small_run(pro, "plain", **QUICK))

@@ -197,7 +197,8 @@ def test_the_run_folder():
     (folder,) = Path("runs").iterdir()
     config = json.loads((folder / "config.json").read_text(), parse_constant=pytest.fail)
     assert folder.name == f"Pong__dqn_pro_atari__1__{config['run_id']}"
-    assert {path.name for path in folder.glob("[!.]*")} == {"config.json", "metrics.jsonl", "model.pt", "script.py"}
+    files = {"config.json", "metrics.jsonl", "model.pt", "agent.pt", "script.py"}
+    assert {path.name for path in folder.glob("[!.]*")} == files
     assert config.keys() == {"format", "algorithm", "run_id", "versions", "defaults", "threads", *asdict(pro.Args())}
     expected = {"format": 1, "algorithm": "dqn_pro_atari", "c": "inf", "env_id": "Pong", "learning_starts": 500}
     assert config.items() >= expected.items()
