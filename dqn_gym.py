@@ -1601,11 +1601,10 @@ def why_not_resizable(folder: Path, old: Args, new: Args) -> str:
 
 def lock(stack: ExitStack, folder: Path, args: Args) -> None:
     try:
-        stack.enter_context(held := filelock.FileLock(folder / ".lock", timeout=1))
+        stack.enter_context(filelock.FileLock(folder / ".lock", timeout=1))
     except filelock.Timeout:
-        no_flock = f". This file system lacks flock, so if that one was killed, delete {held.lock_file}"
-        advice = "stop that one first" + no_flock * isinstance(held, filelock.SoftFileLock)
-        raise BadInput(f"--run-dir {folder} is in use by another process; {advice}") from None
+        stale = f"If it was killed, the file system lacks flock and kept its lock: delete {folder}/.lock"
+        raise BadInput(f"--run-dir {folder} is in use by another process; stop that one first. {stale}") from None
     check_folder(folder, args)  # again, since another process may have been quicker
     if has_finished(folder, args):
         raise BadInput(f"another process has just finished the run in {folder}")

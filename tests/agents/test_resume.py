@@ -257,7 +257,7 @@ def test_without_flock_the_lock_of_a_run_that_was_killed_elsewhere_is_named(unbr
     stop(60)
     Path("run/.lock").write_text("1234\nanother-node\n")
     result = command(pro, argv(run_dir="run"), without_flock)
-    assert result.status == 2 and result.err.endswith("lacks flock, so if that one was killed, delete run/.lock\n")
+    assert result.status == 2 and result.err.endswith("lacks flock and kept its lock: delete run/.lock\n")
     Path("run/.lock").unlink()
     assert command(pro, argv(run_dir="run"), without_flock).status == 0
     assert_same_run("run", unbroken())

@@ -57,6 +57,7 @@ def run_agent(name: str, flags: Flags, prepare: Preparation | None, meter: Meter
     script: Any = import_module(name)
     args, act = script.Args(**flags), script.epsilon_greedy
     script.epsilon_greedy = lambda *arguments: meter.step() and act(*arguments)
+    script.check_seeding = lambda args: None  # its trial steps belong to start-up, which is not timed
     if prepare:
         prepare(script, args, meter)
     with suppress(script.Stopped):

@@ -76,6 +76,8 @@ def release(args: Args) -> None:
     for count, threads in THREADS.items():
         rivals = both(args, ours(BASE, PRO, threads=threads))
         rounds["training on Breakout", count] = race(args, rivals, args.steps // 2, common.TURN // 2)
+    rivals = both(args, ours(GYM, common.CARTPOLE | {"cuda": False}, threads=ONE_THREAD))
+    rounds["training on CartPole", "1"] = race(args, rivals, 10 * args.steps, FAST_TURN)
     for game in ("Breakout", "Tennis"):
         rivals = both(args, ours(BASE, PLAY | {"env_id": game}, stall, threads=THREADS["default"]))
         rivals["emulator"] = Rival(partial(emulate, game, True))
