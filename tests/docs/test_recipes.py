@@ -16,7 +16,7 @@ from support.recipes import RECIPES, cooked
 from support.tables import batch_of, exactly, table_agent
 
 QUICK = dict(total_timesteps=80, target_network_frequency=14, eval_episodes=0)
-BRIEF = QUICK | dict(total_timesteps=60)  # five updates and two syncs
+BRIEF = QUICK | dict(total_timesteps=60)  # five updates and two target updates
 AVERAGED = "Acting with averaged weights"
 FLAGS = {"Resets": {"updates_per_reset": 2}, "Action masks": {"env_id": "MaskedTaxi-v0"}}
 
@@ -39,9 +39,9 @@ def test_a_recipe_changes_what_is_learned_and_passes_the_check(name):
 def test_the_changes_to_dqnpro(tiny):
     ((_, c),) = logged(small_run(cooked("A c that adapts to the TD error"), "c", **QUICK), "losses/c")
     assert 0.2 / 2 < c < 0.2 / 1.9  # the running mean has begun to fall from 1
-    agent = torch.load(stopped_run(cooked("Reset Adam at each sync"), 66, **QUICK) / "checkpoint.pt")["agent"]
-    assert agent["optimizer"]["moments"][0]["step"] == 2  # the updates since the sync at step 56
-    as_fr = small_run(cooked("FR's penalty beside the pull"), "mine", c=math.inf, **QUICK)
+    agent = torch.load(stopped_run(cooked("Reset Adam at each target update"), 66, **QUICK) / "checkpoint.pt")["agent"]
+    assert agent["optimizer"]["moments"][0]["step"] == 2  # the updates since the target update at step 56
+    as_fr = small_run(cooked("FR's penalty with DQNPro's proximal step"), "mine", c=math.inf, **QUICK)
     assert torch.equal(weights(as_fr), weights(small_run(fr, "fr", preset="pro", **QUICK)))
 
 

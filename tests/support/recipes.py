@@ -12,7 +12,7 @@ RECIPES = {
 
 
 def cooked(name):
-    """The recipe's script with its edits, all of which must be above the fold. The copy is also in mine.py."""
+    """The recipe's script with its edits, all of which must be above the line of = signs. It is also mine.py."""
     base, diff = RECIPES[name]
     changes, top_half = {}, Path(LEARNERS[base].__file__).read_text().partition("# =====")[0]
     for hunk in re.split(r"@@ .* @@\n", diff)[1:]:
