@@ -169,7 +169,7 @@ def mixing_of_rows(agent: Any, calls: list[LossCall]) -> list[str]:
     return [f"one state's values change when the other states in the batch do, first in the output of {mixed[0]}"]
 
 
-def difference_of_modes(agent: Any, calls: list[LossCall], acting_modes: dict[type, set[bool]]) -> list[str]:
+def difference_of_modes(agent: Any, calls: list[LossCall], acting_modes: set[tuple[type, bool]]) -> list[str]:
     """A note if the network computes something else in train mode, with the mode in which it acts."""
     obs = sample_of_rows(calls)
     _, in_eval = trace(agent, lambda copied: copied.q_network(obs.clone()))
@@ -177,7 +177,7 @@ def difference_of_modes(agent: Any, calls: list[LossCall], acting_modes: dict[ty
     for output, other in zip(in_eval, in_train, strict=False):
         if output.values.shape != other.values.shape or not close(output.values, other.values).all():
             kind = type(output.layer)
-            modes = acting_modes.get(kind) or {agent.q_network.training}
+            modes = {training for acted, training in acting_modes if acted is kind} or {agent.q_network.training}
             acts_in = " and in ".join("train mode" if training else "eval mode" for training in sorted(modes))
             note = f"{output.name} ({kind.__name__}) differs between train and eval mode. The agent acts in {acts_in}."
             if modes == {False}:

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,7 +37,8 @@ class Observer:
         self.moved_targets: dict[str, str] = {}  # what is wrong with each parameter, by its name
         self.not_optimized: dict[str, str] = {}
         self.uncalled: set[str] = set()  # the agent's methods
-        self.acting_modes: dict[type, set[bool]] = defaultdict(set)  # `training` outside updates, by kind of layer
+        self.modes: set[tuple[type, bool]] = set()  # each kind of layer that ran outside an update, and its `training`
+        self.acting_modes = self.modes  # the same up to the last update, which leaves out the final evaluation
 
         on_new_optimizer(self.optimizers.append)
         self.mode_hook = nn.modules.module.register_module_forward_pre_hook(self.note_mode)
@@ -62,10 +62,10 @@ class Observer:
 
     def note_mode(self, layer: nn.Module, _: Any) -> None:
         if self.agent and not self.is_updating:
-            self.acting_modes[type(layer)].add(layer.training)
+            self.modes.add((type(layer), layer.training))
 
     def update(self, agent: Any, run_update: Callable[[], Any]) -> Any:
-        self.agent = agent
+        self.agent, self.acting_modes = agent, set(self.modes)
         trainable = {x: name for name, x in held(agent, Tensor) if x.requires_grad and x.is_leaf}
         for weight in trainable.keys() - self.gradient_hooks.keys():  # at every update, since a reset may add layers
             self.gradient_hooks[weight] = weight.register_post_accumulate_grad_hook(self.got_gradient.add)

@@ -60,12 +60,12 @@ class Runs:
     def settings(self, name: str, **changes: Any) -> dict[str, Any]:
         return TINY | changes | {"run_dir": self.folder / name}
 
-    def plain_run(self, function: Callable[..., Result], name: str, **changes: Any) -> Result:
+    def plain_run(self, function: Callable[..., Result], name: str) -> Result:
         """A run in which nothing unusual happens. If it fails, no later claim can be tested."""
         if self.cannot_train:
             raise NotRun
         try:
-            return self.call(function, self.flags, self.settings(name, **changes))
+            return self.call(function, self.flags, self.settings(name))
         except Refused as refusal:
             raise BadInput(refusal) from None
         except Crashed:
@@ -137,7 +137,7 @@ class Runs:
     def rule_faults(self, claim: str) -> list[str]:
         """One run serves all the claims about the learning rule."""
         if self.findings is None:
-            self.findings = self.plain_run(rule.inspect_rule, "inspected", eval_episodes=0)
+            self.findings = self.plain_run(rule.inspect_rule, "inspected")
             self.notes.clear()  # they repeat the warnings of the first run
         if claim in self.findings.untested:
             raise NotRun(self.findings.untested[claim])

@@ -164,7 +164,8 @@ def test_noise_that_only_train_mode_has_gets_a_note():
 
 
 def test_the_note_says_so_when_the_agent_acts_in_train_mode():
-    result = check_rule(with_layer("nn.Dropout()") | before(GREEDY, "self.q_network.train()"))
+    acting = "action = self.q_network.train()(obs[None]).argmax(); self.q_network.eval(); return action"
+    result = check_rule(with_layer("nn.Dropout()") | before(GREEDY, acting))
     assert_says(result, "q_network.extra (Dropout) differs", "The agent acts in train mode.")
     assert "never explores" not in result.out
 
