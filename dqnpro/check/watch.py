@@ -16,6 +16,8 @@ import torch
 from dqnpro.check.cuda_standin import is_capturing, pretend_cuda
 from dqnpro.check.record import SCORE, Record
 
+NUMBER = (int, float, np.number)
+
 
 def make_args(script: Any, flags: list[str], settings: dict[str, Any]) -> Any:
     args = script.parse_args(flags)
@@ -125,7 +127,7 @@ def numbers(script: Any, variables: dict[str, Any], agent: Any, replay: Any) -> 
         place.format(name): str(x)
         for place, values in places.items()
         for name, x in values.items()
-        if isinstance(x, int | float | np.number)
+        if isinstance(x, NUMBER)
     }
 
 
