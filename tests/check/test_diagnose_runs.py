@@ -225,6 +225,16 @@ def test_a_run_of_an_earlier_release_is_measured_by_todays_agent(name, step, mon
     assert row["global_step"] == step and row["action_gap"] > 0
 
 
+def test_a_run_of_0_3_gets_the_diagnostics_that_0_3_gave_it():
+    with tarfile.open(ROOT / "tests/data/agents/0.3.tar.xz") as archive:
+        archive.extractall(members=[x for x in archive if x.name.startswith("longer")], filter="data")
+    stored = diagnostics("longer")
+    assert dqnpro("diagnose", "longer").out == "runs: 1 done already\n"
+    Path("longer/diagnostics.jsonl").unlink()
+    assert dqnpro("diagnose", "longer").out == "runs: 1 measured\n"
+    assert diagnostics("longer") == [pytest.approx(row, rel=1e-4) for row in stored]
+
+
 def test_on_atari_a_lost_life_ends_the_return(tiny):
     flags = dict(preset="cleanrl", total_timesteps=1, max_episode_steps=2000, eval_epsilon=1.0)
     args = pro.Args(eval_model=small_run(pro, **flags) / "model.pt", cuda=False)
