@@ -232,7 +232,7 @@ def test_a_run_of_0_3_gets_the_diagnostics_that_0_3_gave_it():
     assert dqnpro("diagnose", "longer").out == "runs: 1 done already\n"
     Path("longer/diagnostics.jsonl").unlink()
     assert dqnpro("diagnose", "longer").out == "runs: 1 measured\n"
-    assert diagnostics("longer") == [pytest.approx(row, rel=1e-4) for row in stored]
+    assert diagnostics("longer") == [pytest.approx(row, abs=1e-5) for row in stored]
 
 
 def test_on_atari_a_lost_life_ends_the_return(tiny):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 import dqn_fr_atari as fr
 from support.agents import LEARNERS, after_call, logged, small_run, stopped_run, weights
 from support.checks import assert_sound, check, dqnpro
-from support.recipes import RECIPES, cooked
+from support.recipes import PAGE, RECIPES, cooked
 from support.tables import batch_of, exactly, table_agent
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Overriding environment MaskedTaxi")  # each copy registers it
@@ -150,6 +151,14 @@ def test_boltzmann_actions_by_hand_and_only_in_training(tiny, monkeypatch):
     after_call(mine, "epsilon_greedy", None, lambda *_: evaluated.append(1))
     small_run(mine, eval_frequency=0)
     assert set(chosen) == {1, 3} and len(evaluated) == 45
+
+
+def test_the_command_for_action_masks_needs_no_version_of_taxi(monkeypatch):
+    """Gymnasium 1.2 has only Taxi-v3, and 1.4 only Taxi-v4."""
+    for name in [name for name in gym.registry if name.startswith("Taxi-")]:
+        monkeypatch.delitem(gym.registry, name)
+    (env_id,) = re.findall(r"--env-id (\S*Taxi\S*)", PAGE)
+    assert logged(small_run(cooked("Action masks"), env_id=env_id), "eval/episodic_return")
 
 
 def test_masked_actions_are_neither_taken_nor_bootstrapped_from(monkeypatch):
