@@ -21,7 +21,7 @@ def test_one_command_gives_every_picture_and_table_of_results_on_the_evidence_pa
     evidence.main()
     page, printed = (ROOT / "docs/learning.md").read_text(), capsys.readouterr().out
     assert {path.name for path in Path().iterdir()} == set(re.findall(r"figures/([\w.]+)", page))
-    _, *results = re.findall(r"(?:^\|.*\n)+", page, re.MULTILINE)  # the first has the claims
+    results = re.findall(r"(?:^\|.*\n)+", page.partition("## Pong")[2], re.MULTILINE)  # the studies begin there
     assert results and [table for table in results if table not in printed] == []
 
 
