@@ -1,4 +1,4 @@
-"""What a run cost, and on which hardware. The launcher adds a line to the run's compute.jsonl after each attempt."""
+"""What a run cost, and on which hardware. The launcher adds lines to the run's compute.jsonl as the run goes."""
 
 import json
 import platform
@@ -60,9 +60,9 @@ def total(parts: Iterable[Compute]) -> Compute:
 
 
 def recorded(folder: RunFolder) -> Compute | None:
-    """The sum over a run's attempts, or None if the launcher recorded none. A line that a kill tore is skipped."""
-    attempts = []
+    """The sum of a run's records, or None if the launcher recorded none. A line that a kill tore is skipped."""
+    records = []
     for line in (folder.path / FILE).read_bytes().splitlines() if FILE in folder.files else []:
         with suppress(ValueError, TypeError):
-            attempts.append(Compute(**json.loads(line)))
-    return total(attempts) if attempts else None
+            records.append(Compute(**json.loads(line)))
+    return total(records) if records else None

@@ -32,6 +32,7 @@ class Pilot(NamedTuple):
     random_step: float
     greedy_step: float
     learning_step: float  # with a greedy action, and its share of the updates
+    episode_end: float  # a reset and a line of the log, which the three figures above leave out
     new_environment: float  # each evaluation builds one
     episode_steps: float  # of random play
     step_limit: int
@@ -59,16 +60,29 @@ class Timer:
     def __init__(self, agent: Any, folder: Path, seconds: dict[str, float]) -> None:
         self.agent, self.folder, self.seconds = agent, folder, seconds
         self.real_train = agent.train
-        self.step_seconds: dict[str, float] = {}
+        self.steps: dict[str, list[tuple[float, bool]]] = {}  # by phase: each one's time, and if it ended an episode
         self.episodes = 0
 
     def timed(self, name: str, at_least: int = 1) -> Iterator[None]:
         """Time whole rounds of --train-frequency steps."""
-        began, steps = time.perf_counter(), 0
-        while steps < at_least or steps % self.args.train_frequency or time.perf_counter() < began + self.seconds[name]:
+        steps = self.steps[name] = []
+        began = now = time.perf_counter()
+        while len(steps) < at_least or len(steps) % self.args.train_frequency or now < began + self.seconds[name]:
+            before, episodes = now, self.episodes
             yield
-            steps += 1
-        self.step_seconds[name] = (time.perf_counter() - began) / steps
+            now = time.perf_counter()
+            steps.append((now - before, self.episodes > episodes))
+
+    def episode_end(self) -> float:
+        """How much longer a step takes if it ends an episode."""
+        last = [seconds for seconds, ended in self.steps["random"] if ended]
+        others = [seconds for seconds, ended in self.steps["random"] if not ended]
+        return max(0.0, fmean(last) - fmean(others)) if last and others else 0.0
+
+    def step_seconds(self, name: str) -> float:
+        """Without the ends of episodes, since an untrained greedy policy may have far more of them than a real run."""
+        times, ends = zip(*self.steps[name], strict=True)
+        return max(fmean(times) - fmean(ends) * self.episode_end(), min(times))
 
     def checkpoint(self, run: Any) -> tuple[int, int]:
         """The steps in the replay buffer, and the size of a checkpoint."""
@@ -143,9 +157,10 @@ class Timer:
         needed = self.agent.memory_needed(args) if hasattr(self.agent, "memory_needed") else 0
         checkpoint_bytes, finished_bytes = self.disk()
         return Pilot(
-            random_step=self.step_seconds["random"],
-            greedy_step=self.step_seconds["greedy"],
-            learning_step=self.step_seconds["learning"],
+            random_step=self.step_seconds("random"),
+            greedy_step=self.step_seconds("greedy"),
+            learning_step=self.step_seconds("learning"),
+            episode_end=self.episode_end(),
             new_environment=new_environment,
             episode_steps=min(self.episode_steps, self.step_limit()),
             step_limit=self.step_limit(),

@@ -23,7 +23,7 @@ WARNING_SECONDS = 90  # a Slurm task stops this long before its time limit
 
 
 class Cost(NamedTuple):
-    """Of one run. The two times differ in how long its evaluation episodes are."""
+    """Of one run. The two times differ in how long its episodes are."""
 
     low: float
     high: float
@@ -51,8 +51,11 @@ def cost_of(job: Job, timed: Timed) -> Cost:
     if every:
         evaluations += max(0, (total - 1) // every - max(done, pilot.learning_starts) // every)
     fixed = timed.overhead + training + (evaluations * pilot.new_environment if pilot.eval_episodes else 0)
-    a_step_of_each = evaluations * pilot.eval_episodes * pilot.greedy_step
-    return Cost(fixed + a_step_of_each * pilot.episode_steps, fixed + a_step_of_each * pilot.step_limit, timed)
+    times = []
+    for length in (pilot.episode_steps, pilot.step_limit):  # long episodes need more evaluation, and fewer resets
+        evaluating = evaluations * pilot.eval_episodes * (length * pilot.greedy_step + pilot.episode_end)
+        times.append(fixed + evaluating + (waiting + learning) / length * pilot.episode_end)
+    return Cost(min(times), max(times), timed)
 
 
 def time_for_all(seconds: list[float], workers: int) -> float:
@@ -126,7 +129,7 @@ def totals(costs: list[Cost], resources: Resources, at_once: int) -> list[str]:
         time += f", or {span(time_for_all(lows, at_once), time_for_all(highs, at_once))} from start to end"
     lines = [f"{time}."]
     if duration(sum(lows)) != duration(sum(highs)):
-        lines.append("The range is for evaluation: episodes as short as random play's, or as long as the time limit.")
+        lines.append("The range is for episodes as short as those of random play, or as long as the time limit.")
     where = "in a task" if resources.slurm else "at once"
     lines.append(f"Memory: up to {size(at_once * max(x.memory for x in pilots))} {where}.")
     kept, checkpoint = sum(x.finished_bytes for x in pilots), max(x.checkpoint_bytes for x in pilots)

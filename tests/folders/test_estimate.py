@@ -15,7 +15,7 @@ from dqnpro.study.model import Code
 from support.launcher import SMALL, assert_refused, in_process
 from support.reports import append, fake_run
 
-SPEEDS = dict(random_step=0.001, greedy_step=0.003, learning_step=0.011, new_environment=2.0)
+SPEEDS = dict(random_step=0.001, greedy_step=0.003, learning_step=0.011, episode_end=0.0, new_environment=2.0)
 SETTINGS = dict(total=100_000, learning_starts=20_000, early_epsilon=1.0, late_epsilon=0.5)
 EVALUATION = dict(eval_frequency=10_000, eval_episodes=2, episode_steps=100, step_limit=1000)
 SIZES = dict(memory=3 * 10**9, checkpoint_bytes=10**8, finished_bytes=10**7)
@@ -43,6 +43,11 @@ def test_the_cost_of_a_run_worked_by_hand():
     # 5 s to start, 20,000 random steps, and 80,000 that learn, of which half are greedy: 5 + 20 + 800 s.
     # There are 8 evaluations, at steps 30,000 to 100,000, each of 2 s and two episodes of 0.3 s or 3 s.
     assert cost_of(job(), TIMED)[:2] == pytest.approx((825 + 8 * 2.6, 825 + 8 * 8))
+
+
+def test_short_episodes_cost_more_if_a_reset_is_slow():
+    slow = Timed(PILOT._replace(episode_end=1.0, eval_episodes=0), overhead=5.0)
+    assert cost_of(job(), slow)[:2] == pytest.approx((825 + 100, 825 + 1000))
 
 
 def test_a_run_that_resumes_is_charged_for_what_is_left():
