@@ -38,6 +38,14 @@ def test_a_recipe_changes_what_is_learned_and_passes_the_check(name):
     assert "note:" not in result.out and "never captured" not in result.out
 
 
+def test_noisy_net_explores_without_epsilon():
+    """This comes before the first use of `tiny`, which would replace the noisy layers."""
+    mine, chosen = cooked("NoisyNet"), set()
+    after_call(mine.Replay, "add", None, lambda _, action, *__: chosen.add(action))
+    small_run(mine, start_e=0, end_e=0, total_timesteps=300, learning_starts=300, eval_episodes=0)
+    assert len(chosen) > 1
+
+
 def test_the_changes_to_dqnpro(tiny):
     ((_, c),) = logged(small_run(cooked("A c that adapts to the TD error"), "c", **QUICK), "losses/c")
     assert 0.2 / 2 < c < 0.2 / 1.9  # the running mean has begun to fall from 1
@@ -112,13 +120,6 @@ def test_a_noisy_layer_by_hand(monkeypatch):
     monkeypatch.setattr(torch, "randn", lambda size, **_: torch.tensor([4.0, -1, 0, 9] if size == 4 else [-16.0]))
     noisy_weights, noisy_bias = 1 + -4 * np.array([2, -1, 0, 3]) / 4, 1 + -4 / 4
     assert layer(torch.tensor([[1.0, 2, 3, 4]])).item() == noisy_weights @ [1, 2, 3, 4] + noisy_bias
-
-
-def test_noisy_net_explores_without_epsilon():
-    mine, chosen = cooked("NoisyNet"), set()
-    after_call(mine.Replay, "add", None, lambda _, action, *__: chosen.add(action))
-    small_run(mine, start_e=0, end_e=0, total_timesteps=300, learning_starts=300, eval_episodes=0)
-    assert len(chosen) > 1
 
 
 def test_the_average_by_hand():
