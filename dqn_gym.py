@@ -46,7 +46,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from importlib.metadata import version
-from importlib.util import find_spec, resolve_name
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Annotated, Any, Literal, NamedTuple, get_args
@@ -761,7 +761,7 @@ def task_facts(args: Args, kind: type) -> dict[str, Any]:
     with suppress(OSError, TypeError, SyntaxError):  # a notebook's class has no source
         tree = ast.parse(inspect.getsource(kind if kind.__module__ == __name__ else module))
         environment["code"] = checksum(f"{ast.unparse(tree)} {spec.max_episode_steps}")  # as version 0.3 had it
-        trees = own_modules([package, *imports_in(tree, module.__package__)]) | {kind.__module__: tree}
+        trees = own_modules([package, *imports_in(tree, module.__package__ or "")]) | {kind.__module__: tree}
         versions = [checksum(f"{''.join(sorted(map(without_docstrings, trees.values())))} {spec.max_episode_steps}")]
     has_trained = args.eval_model or (args.run_dir and (args.run_dir / "checkpoint.pt").exists())
     stored = stored_config(args) if has_trained else {}
@@ -773,26 +773,30 @@ def task_facts(args: Args, kind: type) -> dict[str, Any]:
 
 
 def own_modules(names: list[str]) -> dict[str, ast.Module]:
-    """The user's own among these modules, and among all that those import."""
+    """The user's own among these modules, and among all that those import. They are read, and never run."""
     trees: dict[str, ast.Module] = {}
     for name in names:  # the list grows meanwhile
-        with suppress(ImportError, AttributeError, TypeError, ValueError):  # not every imported name is a module
-            top = name.partition(".")[0]
-            if not (name in trees or top in {__name__, *sys.stdlib_module_names} or "-packages" in str(find_spec(top))):
-                spec: Any = find_spec(name)
-                trees[name] = ast.parse(spec.loader.get_source(name))
-                names += imports_in(trees[name], spec.parent)
+        top, *rest = name.split(".")
+        if name in trees or top in {"", "__main__", __name__, *PACKAGES, *sys.stdlib_module_names}:
+            continue
+        with suppress(AttributeError, OSError, SyntaxError, ValueError):  # not every imported name is a module
+            spec: Any = find_spec(top)
+            stem = Path(*spec.submodule_search_locations or [spec.origin.removesuffix(".py")], *rest)
+            if not {"site-packages", "dist-packages"} & set(stem.parts):
+                is_package = (init := stem / "__init__.py").is_file()
+                trees[name] = ast.parse((init if is_package else Path(f"{stem}.py")).read_bytes())
+                names += imports_in(trees[name], name if is_package else name.rpartition(".")[0])
     return trees
 
 
-def imports_in(tree: ast.Module, package: str | None) -> Iterator[str]:
-    yield package or ""
+def imports_in(tree: ast.Module, package: str) -> Iterator[str]:
+    yield package
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (x.name for x in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield (base := resolve_name("." * node.level + (node.module or ""), package))
-            yield from (f"{base}.{x.name}" for x in node.names)
+            parent = package.rsplit(".", node.level - 1)[0] if node.level else ""
+            yield from (".".join(filter(None, [parent, node.module, x])) for x in ["", *(x.name for x in node.names)])
 
 
 def without_docstrings(tree: ast.Module) -> str:

@@ -45,9 +45,12 @@ class Task(support.envs.Guess):
         from loose.bonus import BONUS
         obs, reward, *rest = super().step(action)
         return obs, rules.PAY * reward + BONUS, *rest
+    def render(self):
+        from .viewer import show
 ''',
     "world/rules.py": "from constants import PAY\n",
-    "constants.py": "PAY = 1\n",
+    "constants.py": "PAY = 1\ntry:\n    from . import x\nexcept ImportError:\n    pass\n",
+    "world/viewer.py": "raise RuntimeError('no screen')\n",
     "loose/bonus.py": "BONUS = 0\n",  # in a namespace package, and imported only once a step is taken
     "unused.py": "X = 1\n",
 }

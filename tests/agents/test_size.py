@@ -11,7 +11,7 @@ LINES = {
     "dqn_per_atari": 1849,
     "dqn_pro_atari": 1771,
     "rainbow_pro_atari": 1880,
-    "dqn_gym": 1947,
+    "dqn_gym": 1951,
 }
 
 
