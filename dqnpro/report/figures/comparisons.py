@@ -52,7 +52,7 @@ def draw_improvement(methods: list[Method], score_name: str, width: float | None
     image = axes.imshow(chances, cmap="RdBu", vmin=0, vmax=1, aspect="auto")
     if not width or font_size < SMALLEST_FONT:  # in print, cells with numbers need the room
         figure.colorbar(image, shrink=0.7)
-    axes.set_xticks(range(n), [str(i + 1) for i in range(n)], fontsize=min(10 * text_size(), cell_points / 1.5))
+    axes.set_xticks(range(n), [str(i + 1) for i in range(n)], fontsize=min(10 * text_size(), cell_points / 2.2))
     axes.set_yticks(range(n), names, fontsize=min(10 * text_size(), 72 * (size[1] - 0.7) / n / lines / 1.2))
     caption = f"P(row beats column) in {score_name}" + (", with 90% intervals" if has_intervals else "")
     figure.supxlabel(wrapped(caption, size[0] - 0.2), fontsize="medium")
@@ -99,8 +99,8 @@ def gain_draws(methods: list[Method], score_name: str, width: float | None) -> I
     for title, games in table.groupby(level=0, sort=False):
         ranked = games.sort_values("gain_percent")
         limit = max([10, *ranked.gain_percent.dropna().abs() * 2])
-        for part in split(range(len(ranked)), partial(has_at_most, games_in_panel)):
-            panels.append((title, ranked.iloc[list(part)], limit))
+        for i, part in enumerate(split(range(len(ranked)), partial(has_at_most, games_in_panel))):
+            panels.append((f"{title}, continued" if i else title, ranked.iloc[list(part)], limit))
     for some in split(panels, partial(has_at_most, room)):
         yield partial(draw_gains, some, score_name, panel_height * len(some), gains_width(table))
 

@@ -69,14 +69,17 @@ def plot_line(panels: Panels, title: str, name: str, points: dict[float, Method]
 def scale_for_q(panels: Panels, title: str, method: Method) -> None:
     axes, (gamma, _) = panels.axes[title], condition(method)
     axes.set_yscale("symlog", linthresh=1)  # a log axis that can show the negative values of games such as Pong
+    axes.update_datalim([(0, 0)])  # or the axis may have only one labelled tick
     axes.autoscale(axis="y")  # its margins were those of the linear axis
     if "sticky_actions" in method.settings and gamma < 1:  # Atari's rewards are clipped, which bounds Q
         panels.legend["1/(1 − γ)"] = axes.axhline(1 / (1 - gamma), color=GREY, linewidth=2.5, alpha=0.5)
 
 
 def tick_label(value: float) -> str:
-    digits = 3 if value < 100 else 7
-    return "∞" if value == math.inf else f"{value:.{digits}g}"
+    """Thousands are shortened, so that four periods fit under a narrow panel."""
+    if value == math.inf:
+        return "∞"
+    return f"{value / 1000:.6g}k" if value >= 1000 else f"{value:.3g}"
 
 
 def by_panel(methods: list[Method], per_game: bool) -> dict[str, list[Method]]:
