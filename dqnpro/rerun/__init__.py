@@ -5,6 +5,7 @@ import json
 import math
 import shlex
 import sys
+from collections.abc import Container
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +23,8 @@ from dqnpro.run_folder import ENDED, TO_LAUNCH, RunFolder
 from dqnpro.scripts import Script, load_script
 from dqnpro.stored_flags import flag_words
 from dqnpro.study.jobs import Job
-from dqnpro.study.model import code_of
+from dqnpro.study.model import Code, code_of
+from dqnpro.study.record import write_file
 from dqnpro.terminal import print_table
 from dqnpro.trust import named_scripts, script_for
 
@@ -48,12 +50,14 @@ class Planner:
     def __init__(self, out: Path, named: dict[str, Path], has_gpus: bool) -> None:
         self.out, self.named, self.has_gpus = out, named, has_gpus
         self.scripts: dict[str, Script] = {}
+        self.codes: dict[str, Code] = {}
         self.flags: dict[str, tuple[str, ...]] = {}  # parsing is slow, and all seeds have the same flags
 
     def script(self, run: Run) -> Script:
         path = script_for(run.script, run.code.split("+") if run.code else [], run.game, self.named)
         if run.script not in self.scripts:
             self.scripts[run.script] = load_script(path)
+            self.codes[run.script] = replace(code_of(self.scripts[run.script]), name=run.script)
         if not (script := self.scripts[run.script]).is_agent:
             raise BadInput(f"--script {path} is not a copy of one of our agents")
         return script
@@ -77,8 +81,7 @@ class Planner:
             script.args(self.flags[key], run.game, seed=run.seed, run_dir=folder)  # refuses a folder with another run
         except ValueError as error:
             raise BadInput(f"cannot rerun {run.folder}: {error}") from error
-        code = replace(code_of(script), name=run.script)
-        total, cwd = run.flags["total_timesteps"], str(Path.cwd())
+        code, total, cwd = self.codes[run.script], run.flags["total_timesteps"], str(Path.cwd())
         return Job(folder, code, self.flags[key], run.game, run.seed, total, source.method, cwd, threads=run.threads)
 
 
@@ -107,7 +110,7 @@ def outcome(run: Run) -> str:
     return f"{run.final_score:.6g}" if math.isfinite(run.final_score) else run.state
 
 
-def compare(sources: list[Source], jobs: list[Job]) -> None:
+def compare(sources: list[Source], jobs: list[Job], queued: Container[Path]) -> None:
     rows, differing = [], 0
     causes: dict[str, None] = {}
     for source, job in zip(sources, jobs, strict=True):
@@ -118,7 +121,9 @@ def compare(sources: list[Source], jobs: list[Job]) -> None:
         if new and verdict == "no":
             differing += 1
             causes |= dict.fromkeys(differences(old, new))
-        result = outcome(new) if new and new.state in ENDED else RunFolder(job.folder).state()
+        result = (
+            outcome(new) if new and new.state in ENDED else RunFolder(job.folder).state(queued=job.folder in queued)
+        )
         rows.append([source.method, old.game, str(old.seed), outcome(old), result, verdict])
     print_table(["method", "game"], ["seed", "stored", "rerun", "exact"], rows)
     if differing:
@@ -150,11 +155,14 @@ def main(argv: list[str] | None = None) -> int:
     check_launch(left, planner.scripts, resources, trains_here=not resources.slurm)
     if len(left) < len(jobs):
         say(f"{len(jobs) - len(left)} of these runs are in {shown(out)} already, and are not started again")
+    for code in {job.code for job in left}:  # as in a sweep, an edit does not reach the runs that are queued
+        write_file(code.copy_in(out), planner.scripts[code.name].source)
+    left = [job._replace(copy=job.code.copy_in(out)) for job in left]
     if left and resources.slurm:
         say("Once the jobs have ended, the same command compares the scores.")
         return slurm.submit(left, out, resources, min(resources.workers, len(jobs)))
     if left and (signum := local.launch(left, out, resources)):
         say("To go on, give the same command again.")
         return 128 + signum
-    compare(sources, jobs)
+    compare(sources, jobs, queued)
     return int(any(RunFolder(job.folder).state() == "failed" for job in jobs))

@@ -9,7 +9,7 @@ import pytest
 from dqnpro.run_folder import RunFolder
 from dqnpro.scripts import ROOT, load_script
 from dqnpro.stored_flags import flag_words
-from support.launcher import SMALL, assert_refused, contents, in_process, train_small, value, weights
+from support.launcher import SMALL, assert_refused, contents, in_process, pretend_slurm, train_small, value, weights
 from support.reports import DATA, edit_config, fake_run, report
 
 RELEASED = DATA / "pair-0.3.0/runs.csv"
@@ -101,6 +101,15 @@ def test_two_runs_with_one_name_get_two_folders_inside_out():
     Path("runs.csv").write_text(table.replace("runs/search/trials/dqn_gym__c=0.0661", "b/.."))
     folders = [value(words, "--run-dir") for words in commands("runs.csv", "--method", "_", "--method", "_-2")]
     assert folders == [f"{Path.cwd()}/new/{name}/FrozenLake-v1__100" for name in ("_", "_-2")]
+
+
+def test_runs_that_slurm_has_queued_are_not_submitted_twice():
+    environment = pretend_slurm()
+    words = [RELEASED, "--out", "new", "--method", "DQN", "--slurm"]
+    assert "2 runs" in in_process(*words, command="rerun", **environment).stdout
+    Path("submitted").unlink()
+    result = in_process(*words, command="rerun", **environment)
+    assert result.stdout.count("queued") == 2 and not Path("submitted").exists()
 
 
 def test_bad_input_changes_nothing():
