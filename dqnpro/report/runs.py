@@ -127,9 +127,10 @@ class Run:
             return False
         if other.env_kwargs not in (None, self.env_kwargs) or not set(other.env_versions) <= set(self.env_versions):
             return False
-        same_score = self.last_evals != other.last_evals or np.isclose(self.score, other.score, equal_nan=True)
+        same_score = np.isclose(self.final_score, other.final_score, equal_nan=True)
+        is_rescored = self.last_evals != other.last_evals
         same_end = self.state == other.state and np.isclose(self.final_q, other.final_q, equal_nan=True)
-        return not other.has_result() or bool(same_score and same_end)
+        return not other.has_result() or bool((same_score or is_rescored) and same_end)
 
     def at_default(self, flag: str) -> bool:
         return self.changed is not None and flag not in self.changed

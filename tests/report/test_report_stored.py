@@ -127,6 +127,14 @@ def test_a_table_to_which_the_user_added_a_column_is_set_aside(stored, name):
     assert Path(f"data/earlier-1-{name}").read_bytes() == annotated
 
 
+def test_a_diverged_run_is_the_same_run_under_any_reference():
+    fake_seeds([1, None], "dqn_gym", "Maze-v0")
+    Path("reference.csv").write_text("game,low,high\nMaze-v0,0,2\n")
+    for _ in range(2):
+        assert report("runs", "--reference", "reference.csv").status == 0
+    assert not list(Path().glob("figures/earlier*"))
+
+
 def test_a_users_own_runs_csv_is_neither_read_nor_lost():
     fake_run()
     Path("runs/runs.csv").write_text("my,table\n")
