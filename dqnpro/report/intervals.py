@@ -49,7 +49,7 @@ def degrees_of_freedom(replicates: np.ndarray, draws: Games) -> np.ndarray:
     total, squares = 0.0, 0.0
     for game in draws:
         means = game.mean(-1)
-        means -= means[..., :1].copy()
+        means -= means[..., :1].copy()  # so that a game whose seeds tie has a spread of exactly 0
         means -= means.mean(-1, keepdims=True)
         spread = np.sum(means**2, -1)
         explained = np.sum(centred * means, -1) ** 2 / np.where(spread > 0, spread, np.inf)
@@ -70,9 +70,8 @@ def bootstrap(statistic: Statistic, games: Games, resamples: int = 2000) -> np.n
     rng = np.random.default_rng(0)
     draws = [resampled(game, resamples, rng) for game in games]
     replicates = statistic(draws)
-    t = np.where(
-        np.ptp(replicates, axis=-1) > 0, scipy.stats.t.ppf(0.95, degrees_of_freedom(replicates, draws)), np.nan
-    )
+    has_spread = np.ptp(replicates, axis=-1) > 0
+    t = np.where(has_spread, scipy.stats.t.ppf(0.95, degrees_of_freedom(replicates, draws)), np.nan)
     deviation = replicates.std(-1)
     low, high = np.quantile(replicates, [0.05, 0.95], axis=-1)
     below, above = np.maximum(deviation, (value - low) / Z), np.maximum(deviation, (high - value) / Z)

@@ -22,7 +22,7 @@ from dqnpro.report.figures.layout import (
     text_width,
     wrapped,
 )
-from dqnpro.report.figures.scores import Ranges, draw_intervals, rows_by_page
+from dqnpro.report.figures.scores import draw_intervals, panels_by_page, rows_by_page
 from dqnpro.report.methods import Method, having, scale_of, with_results
 from dqnpro.report.references import HUMAN
 
@@ -74,18 +74,18 @@ def over_baseline_draws(methods: list[Method], score_name: str, width: float | N
     rows = [(method.name, over.name, *tables.chance(method, over)) for method, over in comparisons(methods)]
     columns = tables.bounded("chance")
     table = versus(pd.DataFrame(rows, columns=["method", "over", *columns]), methods)[columns]
-    for names in rows_by_page(list(table.index), 1, width):
-        panel = {"Probability of improvement": table.loc[list(names)]}
+    title = "Probability of improvement"
+    for names in rows_by_page(list(table.index), [title], width):
+        panel = {title: table.loc[list(names)]}
         yield partial(draw_intervals, panel, caption(f"probability of a higher {score_name}", table), 0.5)
 
 
 def difference_draws(methods: list[Method], score_name: str, width: float | None) -> Iterator[Draw]:
     table = versus(tables.difference_table(methods), methods)
     xlabel = caption(f"difference in mean raw {score_name}", table)
-    for names in rows_by_page(list(table.index.unique()), 1, width):
+    for names in rows_by_page(list(table.index.unique()), ["one game"], width):
         panels = {game: rows[tables.bounded("difference")] for game, rows in table.loc[list(names)].groupby("game")}
-        room = max(n for n in range(1, len(panels) + 1) if n == 1 or Ranges.of(names, n, width).fits())
-        for games in split(list(panels), partial(has_at_most, room)):
+        for games in panels_by_page(names, list(panels), width):
             yield partial(draw_intervals, {game: panels[game] for game in games}, xlabel, 0)
 
 

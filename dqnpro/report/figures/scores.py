@@ -38,11 +38,12 @@ class Ranges(NamedTuple):
     height: float
 
     @classmethod
-    def of(cls, names: Sequence[str], panels: int, width: float | None) -> "Ranges":
+    def of(cls, names: Sequence[str], titles: Sequence[str], width: float | None) -> "Ranges":
         name_room = min(max(map(text_width, names)), 0.4 * width if width else 5)
         labels = [wrapped(name, name_room) for name in names]
-        rows = math.ceil(panels / (max(1, int((width - name_room) / 0.9)) if width else 4))
-        columns = math.ceil(panels / rows)
+        narrowest = max(0.9, *(text_width(word) + 0.12 for title in titles for word in title.split()))
+        rows = math.ceil(len(titles) / (max(1, int((width - name_room) / narrowest)) if width else 4))
+        columns = math.ceil(len(titles) / rows)
         line_height = 0.1 + 0.15 * max(text.count("\n") + 1 for text in labels)
         height = (0.7 + rows * (0.7 + line_height * len(names))) * text_size()
         return cls(labels, name_room, columns, width or max(2.5 * columns, 5) + name_room, height)
@@ -54,7 +55,7 @@ class Ranges(NamedTuple):
 def draw_intervals(panels: dict[str, pd.DataFrame], xlabel: str, level: float | None, width: float | None) -> Figure:
     """A panel for each table, whose rows are indexed by name and whose columns are a value, its low and its high."""
     names = list(dict.fromkeys(name for table in panels.values() for name in table.index))
-    labels, name_room, columns, width, height = Ranges.of(names, len(panels), width)
+    labels, name_room, columns, width, height = Ranges.of(names, list(panels), width)
     figure, rows = (
         Figure((width, min(height, page_height(width))), layout="constrained"),
         math.ceil(len(panels) / columns),
@@ -76,8 +77,12 @@ def draw_intervals(panels: dict[str, pd.DataFrame], xlabel: str, level: float | 
     return figure
 
 
-def rows_by_page(names: Sequence[str], panels: int, width: float | None) -> list[Sequence[str]]:
-    return split(names, lambda some: Ranges.of(some, panels, width).fits())
+def rows_by_page(names: Sequence[str], titles: Sequence[str], width: float | None) -> list[Sequence[str]]:
+    return split(names, lambda some: Ranges.of(some, titles, width).fits())
+
+
+def panels_by_page(names: Sequence[str], titles: Sequence[str], width: float | None) -> list[Sequence[str]]:
+    return split(titles, lambda some: Ranges.of(names, some, width).fits())
 
 
 def draw_aggregates(methods: dict[str, Method], xlabel: str, width: float | None) -> Figure:
@@ -102,7 +107,7 @@ def aggregate_drawings(methods: list[Method], score_name: str, suffix: str, widt
     """The methods must have results, all on the scale that `score_name` begins with."""
     labelled = {counted(covering(method, methods), method.all_runs): method for method in methods}
     xlabel = f"{score_name} on {games_in(methods)} ({interval_caption(methods)})"
-    parts = rows_by_page(list(labelled), len(stats.AGGREGATES), width)
+    parts = rows_by_page(list(labelled), list(stats.AGGREGATES.values()), width)
     return numbered(
         f"aggregates{suffix}", (partial(draw_aggregates, {x: labelled[x] for x in part}, xlabel) for part in parts)
     )
