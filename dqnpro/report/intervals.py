@@ -31,7 +31,7 @@ def resampled(game: np.ndarray, resamples: int, rng: np.random.Generator) -> np.
     """Seeds drawn with replacement, as [..., resample, seed].
 
     Such draws have only (n - 1) / n of the seeds' variance. Adding noise as large as the standard error restores the
-    rest, which is the smoothed bootstrap of Hesterberg (2004).
+    rest, which is known as a smoothed bootstrap.
     """
     seeds = game.shape[-1]
     error = (game - game[..., :1]).std(-1, ddof=1) / math.sqrt(seeds)  # the subtraction makes it exactly 0 for ties
@@ -81,7 +81,7 @@ def bootstrap(statistic: Statistic, games: Games, resamples: int = 2000) -> np.n
 def proportion(shares: Games, variances: Games, trials: Sequence[float]) -> np.ndarray:
     """The mean over games of a share from 0 to 1, given each game's share, its variance and its number of trials.
 
-    A few runs often all agree, and then show no variance. So, much as in Agresti and Coull (1998), one success and one
+    A few runs often all agree, and then show no variance. So, much as Agresti and Coull do, one success and one
     failure are added to the count of successes. Its variance is raised by 2, and the interval never has zero width.
     """
     value, games = np.mean(shares, 0), len(trials)

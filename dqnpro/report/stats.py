@@ -81,7 +81,7 @@ def improvement(ours: Games, theirs: Games) -> np.ndarray:
 
 
 def variance_of_wins(wins: np.ndarray) -> np.ndarray:
-    """The variance of one game's probability of improvement, as DeLong et al. (1988) estimate it."""
+    """DeLong's estimate of the variance of one game's probability of improvement."""
     ours, theirs = wins.mean(-1), wins.mean(-2)
     return ours.var(-1, ddof=1) / ours.shape[-1] + theirs.var(-1, ddof=1) / theirs.shape[-1]
 
