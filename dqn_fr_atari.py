@@ -792,15 +792,15 @@ def memory_needed(args: Args) -> int:
 # ---- Memory ----------------------------------------------------------------------------------------------------------
 
 
-def memory_limit() -> int:
+def memory_limit(root: Path = Path("/")) -> int:
     """The machine's memory, or less where a container or a job sets a limit through a cgroup (v2 or v1)."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     with suppress(OSError):
-        for v1, group in re.findall(r"^\d+:(memory)?:/(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE):
+        for v1, group in re.findall(r"^\d+:(memory)?:/(.*)", (root / "proc/self/cgroup").read_text(), re.M):
             name = "memory.limit_in_bytes" if v1 else "memory.max"
             for folder in (Path(group), *Path(group).parents):
                 with suppress(OSError, ValueError):  # no file, or "max", is no limit
-                    limits.append(int(Path("/sys/fs/cgroup", v1, folder, name).read_text()))
+                    limits.append(int(Path(root, "sys/fs/cgroup", v1, folder, name).read_text()))
     return min(limits)
 
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +15,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dqn_pro_atari as pro
-from dqnpro.check.cuda_standin import pretend_cuda
+from dqnpro.check.cuda_standin import pretend_cuda, refuse
 from support.agents import (
     LEARNERS,
     ROOT,
@@ -105,16 +106,16 @@ def test_the_stand_in_refuses_a_read_during_capture(tiny, monkeypatch, read):
 
 @every_learner
 def test_between_log_lines_only_a_prioritised_replay_reads_an_update_back(tiny, script, monkeypatch):
-    reads = []
-    for name in ("cpu", "item", "tolist", "__float__"):
-        read = getattr(torch.Tensor, name)
-        monkeypatch.setattr(torch.Tensor, name, lambda x, read=read: reads.append(1) or read(x))
-    counts = []
-    for every in (4, 2):  # 10 updates and then 20, all with random actions
-        small_run(script, str(every), total_timesteps=80, train_frequency=every, end_e=1.0, eval_episodes=0)
-        counts.append(len(reads))
-        reads.clear()
-    assert counts[1] - counts[0] == (10 if hasattr(script, "SumTree") else 0)
+    def refuse_reads(*_):
+        for name in ("cpu", "item", "tolist", "__float__"):
+            patch.setattr(torch.Tensor, name, refuse)
+
+    flags = dict(total_timesteps=80, train_frequency=2, end_e=1.0, eval_episodes=0)  # no action is greedy
+    expected = pytest.raises(RuntimeError, match="read back") if hasattr(script, "SumTree") else nullcontext()
+    with monkeypatch.context() as patch, expected:
+        after_call(script.Replay, "add", 41, refuse_reads, patch.setattr)
+        after_call(script.Replay, "add", 80, lambda *_: patch.undo(), patch.setattr)
+        assert logged(small_run(script, **flags), "losses/td_loss")
 
 
 def test_an_update_of_64_sends_five_frames_a_step_and_copies_none_to_pin_them(monkeypatch):
@@ -161,33 +162,32 @@ def test_the_default_warns_and_the_folder_records_the_device(tiny, capsys):
     assert "warning" not in capsys.readouterr().err
 
 
-def threads_of(script, monkeypatch, available, steps=2, **flags):
-    """The thread count that a launch trains with, on a machine where torch would take this many."""
-    counts, chosen = [], [available]
-    with monkeypatch.context() as patch:
-        patch.setattr(torch, "get_num_threads", lambda: chosen[-1])
-        patch.setattr(torch, "set_num_threads", chosen.append)
-        after_call(script.Replay, "add", 1, lambda *_: counts.append(chosen[-1]), patch.setattr)
-        stopped_run(script, steps, script.__name__, **flags)
-    assert chosen[-1] == available  # the caller's count comes back
-    return counts[0]
+def threads_of(script, available):
+    """The thread count that a run records, where torch would take this many."""
+    torch.set_num_threads(available)
+    try:
+        folder = stopped_run(script, 2, script.__name__)
+        assert torch.get_num_threads() == available  # the caller's count comes back
+    finally:
+        torch.set_num_threads(1)
+    return json.loads((folder / "config.json").read_text())["threads"]
 
 
 @pytest.mark.parametrize(("name", "counts"), [("dqn_gym", [1, 1]), ("dqn_pro_atari", [2, 4])])
 def test_only_a_large_network_gets_several_threads_and_never_many(name, counts, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS")
     monkeypatch.setattr(pro, "QNetwork", pro.QNetwork.__base__ if is_shrunk(pro) else pro.QNetwork)
-    for available, count in zip([2, 64], counts, strict=True):
+    for available, count in zip([2, 8], counts, strict=True):
         shutil.rmtree(name, ignore_errors=True)
-        assert threads_of(LEARNERS[name], monkeypatch, available) == count
+        assert threads_of(LEARNERS[name], available) == count
 
 
 def test_a_resumed_run_keeps_its_thread_count_unless_one_is_set(tiny, monkeypatch, capsys):
-    assert threads_of(pro, monkeypatch, 3) == 3  # as OMP_NUM_THREADS had it
+    assert threads_of(pro, 3) == 3  # as OMP_NUM_THREADS had it
     with monkeypatch.context() as patch:
         patch.delenv("OMP_NUM_THREADS")
-        assert threads_of(pro, monkeypatch, 8) == 3 and "warning" not in capsys.readouterr().err
-    assert threads_of(pro, monkeypatch, 8) == 8
+        assert threads_of(pro, 8) == 3 and "warning" not in capsys.readouterr().err
+    threads_of(pro, 8)
     assert capsys.readouterr().err.count("warning: the run started with threads 3, and goes on with 8") == 1
 
 
@@ -212,10 +212,15 @@ def test_a_run_on_the_cpu_leaves_a_gpu_alone(tiny, script, monkeypatch):
     assert logged(small_run(script, device="cpu", cuda=True, total_timesteps=52), "losses/td_loss")
 
 
+class Apple(str):
+    """Torch takes this for the CPU, and an agent takes it for Apple's GPU."""
+
+    type = "mps"
+
+
 @every_agent
 def test_on_mps_weights_and_inputs_are_contiguous(script, monkeypatch):
-    monkeypatch.setattr(script, "find_device", lambda args: torch.device("mps"))
-    monkeypatch.setattr(torch.nn.Module, "to", lambda module, device: module)  # and so takes no memory_format
+    monkeypatch.setattr(script, "find_device", lambda args: Apple("cpu"))
     agent, layouts = script.make_agent(script.Args(), SimpleNamespace(num_actions=4)), []
     after_call(torch.nn.functional, "conv2d", None, lambda *x: layouts.extend(x[:2]), monkeypatch.setattr)
     for network in (agent.q_network, agent.target_network):

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,6 @@ import torch
 import dqn_per_atari as per
 import dqn_pro_atari as pro
 from support.agents import (
-    after_call,
     argv,
     assert_same_run,
     command,
@@ -86,16 +86,20 @@ def test_a_run_can_be_made_longer_twice(script, flags):
     assert sorted(path.parent.name for path in Path("run").glob("earlier/*/model.pt")) == ["50", "70"]
 
 
-def kill_after_a_rename(number, _):
-    after_call(Path, "replace", number, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+def kill_before_writing(name, _):
+    def audit(event, arguments):
+        if event == "os.rename" and Path(arguments[1]).name == name:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(audit)
 
 
-@pytest.mark.parametrize("renames", [1, 2, 3], ids=["scores", "model", "config"])
-def test_a_kill_during_the_change_loses_nothing(long_run, renames):
+@pytest.mark.parametrize("name", ["agent.pt", "model.pt", "config.json", "checkpoint.pt"])
+def test_a_kill_during_the_change_loses_nothing(long_run, name):
     short, scores = weights(small_run(pro, **SHORT)), logged("run", "eval/episodic_return")
-    assert command(pro, argv(run_dir="run"), functools.partial(kill_after_a_rename, renames)).status == -signal.SIGKILL
+    assert command(pro, argv(run_dir="run"), functools.partial(kill_before_writing, name)).status == -signal.SIGKILL
     assert_same_run(small_run(pro), long_run)
-    assert torch.equal(weights("run/earlier/70"), short)
+    assert torch.equal(weights("run/earlier/70"), short) and torch.load("run/earlier/70/agent.pt")["step"] == 70
     assert [tuple(json.loads(Path("run/earlier/70/scores.jsonl").read_text()).values())] == scores
 
 

@@ -80,14 +80,13 @@ def test_a_finished_run_whose_model_was_moved_away_is_refused(episodes):
     ],
     ids=["a job", "a container", "cgroup v1", "none"],
 )
-def test_the_memory_limit_is_the_least_of_the_machines_and_its_cgroups(groups, files, limit, monkeypatch):
+def test_the_memory_limit_is_the_least_of_the_machines_and_its_cgroups(groups, files, limit):
     for name, text in (
         {f"sys/fs/cgroup/{name}": x for name, x in files.items()} | {"proc/self/cgroup": groups}
     ).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    monkeypatch.setattr(pro, "Path", lambda first, *rest: Path(first.lstrip("/"), *rest))
-    assert pro.memory_limit() == limit
+    assert pro.memory_limit(root=Path()) == limit
 
 
 def test_progress_shows_in_a_log_file_and_in_a_long_evaluation(monkeypatch, capsys):

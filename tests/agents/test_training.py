@@ -72,18 +72,21 @@ def test_double_dqn_is_dqn_while_the_networks_are_equal():
     assert_same_run(double, small_run(dqn, target_network_frequency=1))
 
 
-def test_updates_syncs_and_evaluations_come_on_their_steps_in_that_order(monkeypatch):
-    events, steps = [], []
-    after_call(dqn.Replay, "add", None, lambda *_: steps.append(1), monkeypatch.setattr)
-    for owner, name in ((dqn.Agent, "update"), (dqn.Agent, "sync"), (dqn, "evaluate")):
-        after_call(owner, name, None, lambda *_, name=name: events.append((len(steps), name)), monkeypatch.setattr)
-    small_run(
-        dqn, total_timesteps=40, learning_starts=10, train_frequency=10, target_network_frequency=8, eval_frequency=10
-    )
-    assert events == [
-        *[(16, "sync"), (20, "update"), (20, "evaluate"), (24, "sync"), (30, "update"), (30, "evaluate")],
-        *[(32, "sync"), (40, "update"), (40, "sync"), (40, "evaluate")],
-    ]
+def snapshots(folder):
+    """By step, the flattened weights of the online and the target network."""
+    found = {int(path.stem): torch.load(path) for path in Path(folder).glob("snapshots/*.pt")}
+    return {
+        step: [torch.cat([w.flatten() for w in x[name].values()]) for name in ("q_network", "target_network")]
+        for step, x in found.items()
+    }
+
+
+def test_updates_target_updates_and_evaluations_come_on_their_steps_in_that_order():
+    flags = dict(total_timesteps=40, learning_starts=10, train_frequency=10, target_network_frequency=8)
+    at = snapshots(small_run(dqn, **flags, eval_frequency=10, snapshot_frequency=1))
+    changes = [[step for step in range(2, 41) if not torch.equal(at[step][i], at[step - 1][i])] for i in (0, 1)]
+    assert changes == [[20, 30, 40], [24, 32, 40]] and torch.equal(*at[40])
+    assert [step for step, _ in logged("run", "eval/episodic_return")] == [20, 30, 40]
 
 
 def test_the_log_holds_means_since_the_last_line_and_every_game(monkeypatch):
@@ -133,13 +136,13 @@ def test_the_bars_time_left_includes_evaluation(monkeypatch):
 
 @every_learner
 def test_gradient_steps_make_that_many_updates_each_on_its_own_batch(script, monkeypatch):
-    batches, syncs = [], []
+    batches = []
     after_call(script.Agent, "update", None, lambda _, batch: batches.append(batch.obs.clone()), monkeypatch.setattr)
-    after_call(script.Agent, "sync", None, syncs.append, monkeypatch.setattr)
     flags = dict(gradient_steps=3, train_frequency=10, eval_episodes=0)
     stopped_run(script, 65, **flags)
-    small_run(script, **flags)
-    assert (len(batches), len(syncs)) == (3 * 8, 3)  # T still counts steps
+    small_run(script, **flags, keep_checkpoint=True, snapshot_frequency=27)
+    assert torch.load("run/checkpoint.pt")["agent"]["optimizer"]["moments"][0]["step"] == 3 * 8
+    assert torch.equal(*snapshots("run")[81]) and torch.equal(*snapshots("run")[108])  # T still counts steps
     assert not any(map(torch.equal, batches, batches[1:]))
     assert_same_run("run", small_run(script, "unbroken", **flags))
 
