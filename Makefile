@@ -7,9 +7,9 @@ PYTEST = "$(BIN)/python" -m pytest
 
 setup: $(VENV)/.installed
 
-$(VENV)/.installed: requirements.txt requirements-dev.txt
+$(VENV)/.installed: requirements.txt requirements-dev.txt pyproject.toml
 	test -x "$(BIN)/python" || python3 -m venv "$(VENV)"
-	"$(BIN)/python" -m pip install --quiet -r requirements-dev.txt
+	"$(BIN)/python" -m pip install --quiet -r requirements-dev.txt --editable .
 	touch "$@"
 
 test: setup
@@ -43,7 +43,7 @@ lint: setup
 	"$(BIN)/mypy" $(wildcard *.py) dqnpro tools
 	"$(BIN)/shellcheck" .ci/run $(wildcard *.sh tools/*.sh)
 
-# Copies the sections below the fold from dqn_atari.py to the other agents.
+# Copies the runtime from dqn_atari.py to the other agents, and records their checksums.
 sync:
 	python3 tools/sync.py
 	python3 tools/checksums.py

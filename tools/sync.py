@@ -1,7 +1,7 @@
-"""Keep the agents in step below the fold, where a section runs from one "# ---- Name ----" heading to the next.
+"""Keep the agents' runtime the same. In it, a section runs from one "# ---- Name ----" heading to the next.
 
 Each agent gets the sections of dqn_atari.py, in its order, except for those that SOURCES takes from elsewhere.
-Above the fold every agent is written by hand.
+The algorithm, above the line of = signs, is written by hand in every agent.
 
     python tools/sync.py
 """
