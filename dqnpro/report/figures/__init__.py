@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import matplotlib
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from dqnpro.report import at_step
 from dqnpro.report.dopamine import Dopamine, has_its_protocol, scalable
@@ -116,7 +117,11 @@ def save(path: Path, pickled_draw: bytes, width: float | None) -> set[str]:
     with style(width), warnings.catch_warnings(record=True) as complaints:
         figure = pickle.loads(pickled_draw)(width)
         inches = figure.get_figwidth()
-        figure.savefig(f"{path}.png", dpi=max(120, 800 // inches) if inches < 15 else 80)
-        figure.set_layout_engine(None)  # it is laid out now, which takes seconds for 57 panels
+        figure.set_dpi(max(120, 800 // inches) if inches < 15 else 80)
+        # Laying out 57 panels takes seconds. Left to savefig, it would be done for each file, with an extra drawing.
+        FigureCanvasAgg(figure)
+        figure.get_layout_engine().execute(figure)
+        figure.set_layout_engine(None)
+        figure.savefig(f"{path}.png", dpi=figure.dpi)
         figure.savefig(f"{path}.pdf", metadata={"CreationDate": None})  # so that the same data give the same file
     return {str(complaint.message) for complaint in complaints}

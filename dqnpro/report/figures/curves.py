@@ -29,8 +29,9 @@ def furthest(methods: list[Method]) -> int:
 
 
 def over_steps(panels: Panels, methods: list[Method], caption: str, ylabel: str) -> Figure:
+    end = 1.02 * furthest(methods)  # with room for a mark on the last step
     for axes in panels.axes.values():
-        axes.set_xlim(0, 1.02 * furthest(methods))  # with room for a mark on the last step
+        axes.set_xlim(0, end)
         ticks = MaxNLocator(4 if panels.width / panels.columns > 2 else 3, steps=[1, 2, 2.5, 5, 10])
         axes.xaxis.set(major_locator=ticks, major_formatter=EngFormatter(sep=""))
     return panels.finish(f"agent steps ({caption})", ylabel)
