@@ -31,9 +31,9 @@ def names_nothing(request: Request) -> bool:
 
 
 def folder_status(out: Path) -> int:
-    from dqnpro import status  # it imports this package
+    from dqnpro.status import main as status  # imported late, so that a Slurm task starts sooner
 
-    return status.main([str(out)])
+    return status([str(out)])
 
 
 def show_status(request: Request, options: argparse.Namespace) -> int:

@@ -93,7 +93,7 @@ class Launch:
         return 0
 
     def estimate(self) -> int:
-        from dqnpro.estimate import estimate  # it imports this package
+        from dqnpro.estimate import estimate  # imported late, so that a Slurm task starts sooner
 
         self.check(survey := self.survey(), trains_here=not self.resources.slurm)
         if not (jobs := survey.left() + survey.awaiting_choice()):

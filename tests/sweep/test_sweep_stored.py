@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import plot_results
 from dqnpro.scripts import ROOT, find_script
 from support.launcher import (
     SMALL,
@@ -50,7 +49,7 @@ def test_a_sweep_that_was_stopped_is_finished_and_reported():
     assert result.returncode == 0 and contents(finished) == before
     assert "from step 60" in (stopped / "log").read_text()
 
-    plot_results.main(["runs/sweep", "--out", "figures"])
+    assert in_process("runs/sweep", "--out", "figures", command="report").returncode == 0
     runs = list(csv.DictReader(Path("figures/runs.csv").read_text().splitlines()))
     assert sorted(run["seed"] for run in runs if run["state"] == "finished") == ["0", "1", "2"]
     assert len({run["method"] for run in runs}) == 1
