@@ -106,7 +106,7 @@ class RunFolder:
         """One of STATES. `queued` says that a launch which is under way has this run on its list."""
         if ending := self.ending(total):
             return ending
-        if any(is_locked(self.path / name) for name in self.files & {"log", ".lock"}):  # a worker's, and an agent's
+        if any(is_locked(self.path / name) for name in self.files & {"log", ".lock"}):  # the launcher's, the agent's
             return "running"
         if "failed" in self.files:
             return "failed"
