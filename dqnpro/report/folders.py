@@ -64,11 +64,6 @@ def series(log: Log, metric: str, at_most: int | None = None) -> Curve:
     return Curve(steps[np.isfinite(values)], values[np.isfinite(values)])
 
 
-def read_metric(folder: Path, metric: str) -> Curve:
-    """Every value of one metric in a run's log."""
-    return series(RunFolder(folder).log(), metric)
-
-
 def has_whole_log(config: Config, log: Log, episode_steps: np.ndarray) -> bool:
     """Whether a finished run's log reaches the end of its last evaluation."""
     if not config.get("eval_episodes"):

@@ -16,25 +16,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import dqn_pro_atari as pro
 from dqnpro.check.cuda_standin import pretend_cuda, refuse
-from support.agents import (
-    LEARNERS,
-    ROOT,
-    after_call,
-    argv,
-    assert_refused,
-    assert_same_run,
-    changed_copy,
-    command,
-    contents,
-    every_agent,
-    every_learner,
-    frame,
-    is_shrunk,
-    logged,
-    new_replay,
-    small_run,
-    stopped_run,
-)
+from support.agents import LEARNERS, ROOT, after_call, changed_copy, every_agent, every_learner, is_shrunk
+from support.processes import assert_refused, command
+from support.replays import frame, new_replay
+from support.runs import argv, assert_same_run, contents, logged, small_run, stopped_run
 
 FLAGS = dict(total_timesteps=100, train_frequency=2, eval_frequency=0, end_e=0.1)
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")

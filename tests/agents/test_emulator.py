@@ -10,16 +10,8 @@ import torch
 from ale_py import Action
 
 import dqn_atari as dqn
-from support.agents import (
-    after_call,
-    assert_same_run,
-    both_presets,
-    changed_copy,
-    logged,
-    small_run,
-    stopped_run,
-    weights,
-)
+from support.agents import after_call, both_presets, changed_copy
+from support.runs import assert_same_run, logged, small_run, stopped_run, weights
 from support.twins import wrapped
 
 GAMES = sorted(spec.name for spec in gym.registry.values() if spec.namespace == "ALE")

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 import dqn_pro_atari as pro
-from support.agents import SMALL, argv, assert_refused, command, every_learner, in_process, small_run, stopped_run
+from support.agents import every_learner
+from support.processes import assert_refused, command, in_process
+from support.runs import SMALL, argv, small_run, stopped_run
 
 NAN, INF = float("nan"), float("inf")
 OUT_OF_RANGE = {

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import dqn_gym
-from support.agents import LEARNERS, assert_same_run, changed_copy, every_learner, small_run, stopped_run
+from support.agents import LEARNERS, changed_copy, every_learner
+from support.runs import assert_same_run, small_run, stopped_run
 
 pytestmark = pytest.mark.usefixtures("tiny")
 QUICK = dict(total_timesteps=50, max_episode_steps=9, eval_frequency=0)

@@ -4,17 +4,9 @@ import pytest
 import torch
 
 import dqn_pro_atari as pro
-from support.agents import (
-    assert_same_run,
-    changed_copy,
-    every_learner,
-    go_on,
-    logged,
-    small_run,
-    stop,
-    stopped_run,
-    weights,
-)
+from support.agents import changed_copy, every_learner
+from support.processes import go_on, stop
+from support.runs import assert_same_run, logged, small_run, stopped_run, weights
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 

@@ -16,19 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dqn_gym
-from support.agents import (
-    argv,
-    assert_refused,
-    assert_same_run,
-    command,
-    episodes,
-    logged,
-    new_replay,
-    small_run,
-    stopped_run,
-    weights,
-)
 from support.envs import Noise, registered
+from support.processes import assert_refused, command
+from support.replays import episodes, new_replay
+from support.runs import argv, assert_same_run, logged, small_run, stopped_run, weights
 from support.tables import batch_of, exactly, table_agent
 
 

@@ -12,8 +12,9 @@ import torch
 from gymnasium import spaces, wrappers
 
 import dqn_gym
-from support.agents import argv, assert_refused, assert_same_run, in_process, logged, small_run, stopped_run
 from support.envs import Guess, Noise, registered
+from support.processes import assert_refused, in_process
+from support.runs import argv, assert_same_run, logged, small_run, stopped_run
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*WARN"

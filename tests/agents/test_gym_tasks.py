@@ -10,8 +10,8 @@ import pytest
 from gymnasium import spaces
 
 import dqn_gym
-from support.agents import small_run, stopped_run
 from support.envs import Noise, registered
+from support.runs import small_run, stopped_run
 
 BRIEF = dict(total_timesteps=9, eval_episodes=0)
 

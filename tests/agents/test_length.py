@@ -14,17 +14,8 @@ import torch
 
 import dqn_per_atari as per
 import dqn_pro_atari as pro
-from support.agents import (
-    argv,
-    assert_same_run,
-    command,
-    contents,
-    logged,
-    rows,
-    small_run,
-    stopped_run,
-    weights,
-)
+from support.processes import command
+from support.runs import argv, assert_same_run, contents, logged, rows, small_run, stopped_run, weights
 
 pytestmark = pytest.mark.usefixtures("tiny")
 SHORT = dict(total_timesteps=70, keep_checkpoint=True)

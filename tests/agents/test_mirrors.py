@@ -11,18 +11,9 @@ import torch
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
 
 import dqn_pro_atari as pro
-from support.agents import (
-    argv,
-    assert_same_run,
-    command,
-    go_on,
-    logged,
-    rows,
-    small_run,
-    stop,
-    stopped_run,
-    wandb_runs,
-)
+from support.processes import command, go_on, stop
+from support.runs import argv, assert_same_run, logged, rows, small_run, stopped_run
+from support.wandb_logs import wandb_runs
 
 pytestmark = pytest.mark.usefixtures("tiny")
 GAME = dict(env_id="SpaceInvaders", max_episode_steps=70, eval_frequency=0, eval_episodes=2, eval_epsilon=0.9)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import dqn_pro_atari as pro
-from support.agents import logged, small_run, weights
+from support.runs import logged, small_run, weights
 from support.twins import wrapped
 
 FLAGS = dict(env_id="MsPacman", total_timesteps=400, learning_starts=300, batch_size=16, buffer_size=500, c=0.01)

@@ -10,19 +10,9 @@ import pytest
 import torch
 
 import dqn_pro_atari as pro
-from support.agents import (
-    LEARNERS,
-    argv,
-    assert_refused,
-    assert_same_run,
-    changed_copy,
-    command,
-    go_on,
-    logged,
-    small_run,
-    stop,
-    stopped_run,
-)
+from support.agents import LEARNERS, changed_copy
+from support.processes import assert_refused, command, go_on, stop
+from support.runs import argv, assert_same_run, logged, small_run, stopped_run
 
 pytestmark = pytest.mark.usefixtures("tiny")
 GAME = dict(env_id="SpaceInvaders", max_episode_steps=70, eval_frequency=0, eval_episodes=2, eval_epsilon=0.9)

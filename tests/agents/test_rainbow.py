@@ -10,7 +10,9 @@ from pytest import approx
 from torch import nn
 
 import rainbow_pro_atari as rainbow
-from support.agents import Scripted, changed_copy, frame, logged, new_replay, small_run, weights
+from support.agents import changed_copy
+from support.replays import Scripted, frame, new_replay
+from support.runs import logged, small_run, weights
 from support.twins import wrapped
 
 ATOMS = torch.tensor([-2.0, -1, 0, 1, 2], dtype=torch.float64)

@@ -10,7 +10,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 import dqn_per_atari as per
 import rainbow_pro_atari as rainbow
-from support.agents import episodes, frame, new_replay
+from support.replays import episodes, frame, new_replay
 
 sizes = st.integers(6, 40)
 

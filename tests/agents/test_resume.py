@@ -22,25 +22,9 @@ import torch
 import dqn_atari as dqn
 import dqn_pro_atari as pro
 from dqnpro.games import SUITES
-from support.agents import (
-    LEARNERS,
-    after_call,
-    argv,
-    assert_refused,
-    assert_same_run,
-    both_presets,
-    changed_copy,
-    command,
-    contents,
-    every_agent,
-    every_learner,
-    go_on,
-    logged,
-    rows,
-    small_run,
-    stop,
-    stopped_run,
-)
+from support.agents import LEARNERS, after_call, both_presets, changed_copy, every_agent, every_learner
+from support.processes import assert_refused, command, go_on, stop
+from support.runs import argv, assert_same_run, contents, logged, rows, small_run, stopped_run
 
 pytestmark = pytest.mark.usefixtures("tiny")  # tests/check/ resumes every agent, with all its layers
 

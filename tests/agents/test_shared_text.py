@@ -1,4 +1,4 @@
-"""Above the fold each agent is written by hand. It differs from DQN only where its method does."""
+"""Each agent's algorithm is written by hand. It differs from DQN only where its method does."""
 
 import ast
 import re
@@ -26,7 +26,7 @@ DIFFERENCES = {
 
 
 def parts(name):
-    """The text of each definition above the fold, comments and help included, by name."""
+    """The text of each definition above the runtime, comments and help included, by name."""
     lines = Path(LEARNERS[name].__file__).read_text().partition("# =====")[0].splitlines()
     found, last = {}, None
     for node in ast.parse("\n".join(lines)).body[1:]:

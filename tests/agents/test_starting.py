@@ -9,16 +9,8 @@ from pathlib import Path
 import pytest
 
 import dqn_pro_atari as pro
-from support.agents import (
-    argv,
-    assert_refused,
-    assert_same_run,
-    command,
-    contents,
-    send,
-    small_run,
-    stopped_run,
-)
+from support.processes import assert_refused, command, send
+from support.runs import argv, assert_same_run, contents, small_run, stopped_run
 
 pytestmark = pytest.mark.usefixtures("tiny")
 QUICK = dict(total_timesteps=60, eval_episodes=0)

@@ -12,7 +12,8 @@ import torch
 from torch import nn
 
 import dqn_pro_atari as pro
-from support.agents import after_call, assert_same_run, changed_copy, logged, small_run, stopped_run, weights
+from support.agents import after_call, changed_copy
+from support.runs import assert_same_run, logged, small_run, stopped_run, weights
 
 pytestmark = pytest.mark.usefixtures("tiny")
 QUICK = dict(eval_frequency=0, eval_episodes=0)

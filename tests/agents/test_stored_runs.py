@@ -13,7 +13,8 @@ import pytest
 import torch
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
-from support.agents import LEARNERS, ROOT, contents, logged, rows, shrink_network, stopped_run, weights
+from support.agents import LEARNERS, ROOT, shrink_network
+from support.runs import contents, logged, rows, stopped_run, weights
 
 ATARI = ["dqn_atari", "dqn_pro_atari", "ddqn_pro_atari", "dqn_fr_atari", "dqn_per_atari", "lives"]
 RUNS = [f"0.1/{name}" for name in ATARI]

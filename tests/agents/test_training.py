@@ -16,21 +16,9 @@ import ddqn_pro_atari as ddqn_pro
 import dqn_atari as dqn
 import dqn_fr_atari as fr
 import dqn_pro_atari as pro
-from support.agents import (
-    AGENTS,
-    ROOT,
-    after_call,
-    argv,
-    assert_same_run,
-    command,
-    every_agent,
-    every_learner,
-    logged,
-    rows,
-    small_run,
-    stopped_run,
-    weights,
-)
+from support.agents import AGENTS, ROOT, after_call, every_agent, every_learner
+from support.processes import command
+from support.runs import argv, assert_same_run, logged, rows, small_run, stopped_run, weights
 from support.tables import every_dqn
 
 pytestmark = pytest.mark.usefixtures("tiny")

@@ -12,7 +12,7 @@ import dqn_fr_atari as fr
 import dqn_gym
 import dqn_per_atari as per
 import dqn_pro_atari as pro
-from support.agents import Scripted, frame
+from support.replays import Scripted, frame
 from support.tables import ONLINE, TARGET, Table, batch_of, every_dqn, exactly, table_agent
 
 

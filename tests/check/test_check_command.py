@@ -12,8 +12,9 @@ from types import SimpleNamespace
 import pytest
 
 import dqn_gym
-from support.agents import ROOT, assert_refused, changed_copy
+from support.agents import ROOT, changed_copy
 from support.checks import assert_sound, check, dqnpro, verdicts
+from support.processes import assert_refused
 
 
 def test_the_real_command_imports_the_script_anew_for_each_run_and_leaves_no_file_in_a_long_tmpdir():

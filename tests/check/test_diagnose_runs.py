@@ -19,9 +19,11 @@ import dqn_gym
 import dqn_pro_atari as pro
 from dqnpro.diagnose import snapshots
 from dqnpro.scripts import load_script
-from support.agents import ROOT, assert_refused, changed_copy, contents, logged, shrink_network, small_run, stopped_run
+from support.agents import ROOT, changed_copy, shrink_network
 from support.checks import dqnpro
 from support.envs import registered
+from support.processes import assert_refused
+from support.runs import contents, logged, small_run, stopped_run
 
 FORWARD, GREEDY = "return self.output(x)", "return self.q_network(obs[None]).argmax()"
 DEVICE = "self.device = self.weights[0].device"

@@ -7,7 +7,8 @@ import pytest
 
 import dqn_gym
 import dqn_pro_atari as pro
-from support.agents import ROOT, SMALL, logged, small_run
+from support.agents import ROOT
+from support.runs import SMALL, logged, small_run
 
 
 def programs(page):

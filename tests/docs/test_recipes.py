@@ -11,9 +11,10 @@ import pytest
 import torch
 
 import dqn_fr_atari as fr
-from support.agents import LEARNERS, after_call, logged, small_run, stopped_run, weights
+from support.agents import LEARNERS, after_call
 from support.checks import assert_sound, check, dqnpro
 from support.recipes import PAGE, RECIPES, cooked
+from support.runs import logged, small_run, stopped_run, weights
 from support.tables import batch_of, exactly, table_agent
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Overriding environment MaskedTaxi")  # each copy registers it

@@ -11,12 +11,17 @@ RECIPES = {
 }
 
 
-def cooked(name):
-    """The recipe's script with its edits, all of which must be above the line of = signs. It is also mine.py."""
-    base, diff = RECIPES[name]
-    changes, top_half = {}, Path(LEARNERS[base].__file__).read_text().partition("# =====")[0]
+def changes_in(diff, script):
+    """The texts that a diff replaces, all of which must be above the script's line of = signs."""
+    changes, top_half = {}, Path(script.__file__).read_text().partition("# =====")[0]
     for hunk in re.split(r"@@ .* @@\n", diff)[1:]:
         old, new = ("".join(x[1:] for x in hunk.splitlines(keepends=True) if x[0] != other) for other in "+-")
         assert old in top_half
         changes["\n" + old] = "\n" + new
-    return changed_copy(LEARNERS[base], changes)
+    return changes
+
+
+def cooked(name):
+    """The recipe's script with its edits. It is also mine.py."""
+    base, diff = RECIPES[name]
+    return changed_copy(LEARNERS[base], changes_in(diff, LEARNERS[base]))

@@ -13,7 +13,8 @@ import speed
 import torch
 from bench import common, costs, peers, releases, turns
 
-from support.agents import AGENTS, ROOT, forks, shrink_network
+from support.agents import AGENTS, ROOT, shrink_network
+from support.processes import forks
 
 real_launch = turns.launch
 
