@@ -498,6 +498,10 @@ class OwnGenerators:
     def __init__(self) -> None:
         self.held: Any = np.random.MT19937(), random.getstate(), torch.get_rng_state()
 
+    def seed(self, seed: int) -> None:
+        with self:
+            seed_globals(seed, torch.default_generator.manual_seed)
+
     def swap(self, *_: Any) -> None:
         numpy, python, cpu = self.held
         self.held = get_bit_generator(), random.getstate(), torch.get_rng_state()
@@ -518,8 +522,8 @@ class Resumable:
     def __init__(self: Any, args: Args, rng: np.random.Generator, statistics: Any = None) -> None:
         self.args, self.rng, self.generators = args, rng, OwnGenerators()
         self.finished: list[dict[str, float]] = []  # each episode's results, until the caller takes them
+        self.generators.seed(args.seed)
         with self.generators:
-            seed_globals(args.seed, torch.default_generator.manual_seed)
             added = self.build()  # returns the wrappers that may have statistics
         self.added = {f"{i} {type(x).__name__}": x for i, x in enumerate(added)}
         self.at_first = copy.deepcopy(packed(self.added))
@@ -531,8 +535,7 @@ class Resumable:
         self.origin = {"rng": self.rng.bit_generator.state, "wrappers": copy.deepcopy(packed(self.wrappers))} | origin
         self.history: list[int] = []
         self.env.action_space.seed(seed)
-        with self.generators:
-            seed_globals(seed, torch.default_generator.manual_seed)
+        self.generators.seed(seed)
 
     def state_dict(self: Any) -> dict[str, Any]:
         return self.origin | {"actions": self.history, "steps": len(self.history), "obs": self.obs}
@@ -575,6 +578,13 @@ SIBLINGS: set[str] = set()  # no other script has this one's environment
 API = "reset(seed, options) returns (obs, info), and step returns (obs, reward, terminated, truncated, info)"
 
 
+class NoGenerators(nullcontext):
+    """For Gymnasium's own environments, which use no global generator and are too fast to pay for swapping them."""
+
+    def seed(self, seed: int) -> None:
+        pass
+
+
 class Env(Resumable):
     """The agent's side of make_gym_env."""
 
@@ -605,8 +615,8 @@ class Env(Resumable):
         self.wrappers = wrappers_of(self.env)
         self.env, self.scorer = with_scorer(self.env)
         self.has_limit = self.env.has_wrapper_attr("_max_episode_steps")
-        is_stock = not self.wrappers and type(self.env.unwrapped).__module__.startswith("gymnasium.")
-        self.in_step: Any = nullcontext() if is_stock else self.generators  # Gymnasium's own use no global generator
+        if not self.wrappers and type(self.env.unwrapped).__module__.startswith("gymnasium."):
+            self.generators: Any = NoGenerators()
         return list(self.wrappers.values())
 
     @functools.cached_property
@@ -615,7 +625,7 @@ class Env(Resumable):
 
     def advance(self, action: int) -> tuple[float, np.ndarray, bool, bool]:
         """Take a step, and start the next episode if this one ends."""
-        with self.in_step:
+        with self.generators:
             obs, reward, terminated, truncated, info = self.env.step(self.first_action + action)
         self.history.append(int(action))
         self.obs = next_obs = self.reader.read(obs)
@@ -1135,11 +1145,14 @@ def cached(agent: Agent, greedy: OnDevice, first_obs: np.ndarray) -> Callable[[T
         return pickle.dumps([x.numpy() if isinstance(x, Tensor) else x for x in states])
 
     def policy(obs: Tensor) -> int:
-        if not (answer := answer_for(obs.numpy().tobytes())) or generator_states() != at_first:
+        nonlocal can_reuse
+        answer = answer_for(obs.numpy().tobytes())
+        can_reuse = bool(answer) and (can_reuse or generator_states() == at_first)  # only greedy can draw
+        if not can_reuse:
             answer[:] = [int(greedy(obs))]
         return answer[0]
 
-    at_first = generator_states()
+    at_first, can_reuse = generator_states(), False
     with suppress(TypeError), torch.no_grad():  # a changed network may take or give more than one tensor
         if not added_state(agent) and torch.equal(agent.q_network(batch), agent.q_network(batch)):
             return policy

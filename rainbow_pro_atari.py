@@ -497,6 +497,10 @@ class OwnGenerators:
     def __init__(self) -> None:
         self.held: Any = np.random.MT19937(), random.getstate(), torch.get_rng_state()
 
+    def seed(self, seed: int) -> None:
+        with self:
+            seed_globals(seed, torch.default_generator.manual_seed)
+
     def swap(self, *_: Any) -> None:
         numpy, python, cpu = self.held
         self.held = get_bit_generator(), random.getstate(), torch.get_rng_state()
@@ -517,8 +521,8 @@ class Resumable:
     def __init__(self: Any, args: Args, rng: np.random.Generator, statistics: Any = None) -> None:
         self.args, self.rng, self.generators = args, rng, OwnGenerators()
         self.finished: list[dict[str, float]] = []  # each episode's results, until the caller takes them
+        self.generators.seed(args.seed)
         with self.generators:
-            seed_globals(args.seed, torch.default_generator.manual_seed)
             added = self.build()  # returns the wrappers that may have statistics
         self.added = {f"{i} {type(x).__name__}": x for i, x in enumerate(added)}
         self.at_first = copy.deepcopy(packed(self.added))
@@ -530,8 +534,7 @@ class Resumable:
         self.origin = {"rng": self.rng.bit_generator.state, "wrappers": copy.deepcopy(packed(self.wrappers))} | origin
         self.history: list[int] = []
         self.env.action_space.seed(seed)
-        with self.generators:
-            seed_globals(seed, torch.default_generator.manual_seed)
+        self.generators.seed(seed)
 
     def state_dict(self: Any) -> dict[str, Any]:
         return self.origin | {"actions": self.history, "steps": len(self.history), "obs": self.obs}
@@ -1064,11 +1067,14 @@ def cached(agent: Agent, greedy: OnDevice, first_obs: np.ndarray) -> Callable[[T
         return pickle.dumps([x.numpy() if isinstance(x, Tensor) else x for x in states])
 
     def policy(obs: Tensor) -> int:
-        if not (answer := answer_for(obs.numpy().tobytes())) or generator_states() != at_first:
+        nonlocal can_reuse
+        answer = answer_for(obs.numpy().tobytes())
+        can_reuse = bool(answer) and (can_reuse or generator_states() == at_first)  # only greedy can draw
+        if not can_reuse:
             answer[:] = [int(greedy(obs))]
         return answer[0]
 
-    at_first = generator_states()
+    at_first, can_reuse = generator_states(), False
     with suppress(TypeError), torch.no_grad():  # a changed network may take or give more than one tensor
         if not added_state(agent) and torch.equal(agent.q_network(batch), agent.q_network(batch)):
             return policy
