@@ -956,6 +956,8 @@ def cached(agent: Agent, greedy: OnDevice, first_obs: np.ndarray) -> Callable[[T
         states = [x.getstate() if x is random else x.get_state() for x in global_streams(agent.device).values()]
         return pickle.dumps([x.numpy() if isinstance(x, Tensor) else x for x in states])
 
+    at_first, can_reuse = generator_states(), False
+
     def policy(obs: Tensor) -> int:
         nonlocal can_reuse
         answer = answer_for(obs.numpy().tobytes())
@@ -964,7 +966,6 @@ def cached(agent: Agent, greedy: OnDevice, first_obs: np.ndarray) -> Callable[[T
             answer[:] = [int(greedy(obs))]
         return answer[0]
 
-    at_first, can_reuse = generator_states(), False
     with suppress(TypeError), torch.no_grad():  # a changed network may take or give more than one tensor
         if not added_state(agent) and torch.equal(agent.q_network(batch), agent.q_network(batch)):
             return policy

@@ -5,13 +5,13 @@ from pathlib import Path
 from support.agents import LEARNERS
 
 LINES = {
-    "ddqn_pro_atari": 1778,
-    "dqn_atari": 1768,
-    "dqn_fr_atari": 1776,
-    "dqn_per_atari": 1855,
-    "dqn_pro_atari": 1777,
-    "rainbow_pro_atari": 1886,
-    "dqn_gym": 1964,
+    "ddqn_pro_atari": 1779,
+    "dqn_atari": 1769,
+    "dqn_fr_atari": 1777,
+    "dqn_per_atari": 1856,
+    "dqn_pro_atari": 1778,
+    "rainbow_pro_atari": 1887,
+    "dqn_gym": 1965,
 }
 
 
