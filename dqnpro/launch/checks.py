@@ -91,7 +91,7 @@ def check_launch(jobs: list[Job], scripts: Scripts, resources: Resources, trains
             if trains_here:
                 check_memory(job, needed, script.module.memory_limit(), at_once)
             elif task_memory and at_once * needed > task_memory:
-                sizes = f"{at_once * needed / 1e9:.1f} GB, and its task asks for {task_memory / 1e9:.1f} GB"
+                sizes = f"{at_once * needed / 2**30:.1f} GiB, and its task asks for {task_memory / 2**30:.1f} GiB"
                 advice = f"use --sbatch --mem={at_once * needed // 2**30 + 1}G, or fewer --workers"
                 raise BadInput(f"{job.method}, with {at_once} runs in a task, may need {sizes}; {advice}")
 

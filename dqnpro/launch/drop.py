@@ -1,5 +1,6 @@
 """--drop: removes a method that was a mistake from a folder's study. It deletes no run."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from dqnpro.errors import BadInput
 from dqnpro.launch.launch import study_lock
 from dqnpro.launch.output import show, shown
 from dqnpro.launch.queue import find_queued
+from dqnpro.scripts import short_name
 from dqnpro.study.jobs import folder_of
 from dqnpro.study.model import Method
 from dqnpro.study.record import read_study, write_json, write_study
@@ -26,8 +28,9 @@ def drop(name: str, out: Path) -> int:
     with study_lock(out):
         study = read_study(out)
         assert study
+        name = re.sub(r" \((trials|tuned)\)$", "", name)  # as `dqnpro status` marks the rows of a search
         dropped = [method for method in study.methods if identity(method.name) == identity(name)]
-        if not (dropped := dropped or [method for method in study.methods if method.script == name]):
+        if not (dropped := dropped or [method for method in study.methods if method.script == short_name(Path(name))]):
             known = ", ".join(dict.fromkeys(method.name for method in study.methods))
             raise BadInput(f"{out} has no method or script '{name}'; its methods are {known}")
         names = {method.name for method in dropped}

@@ -120,7 +120,7 @@ class Launch:
                 break
             check_stored(survey.runs, self.scripts)  # the search has chosen, and its test runs are next
         show(*summary(survey))
-        if not survey.left() and not (signum and survey.awaiting_choice()):
+        if not (survey.left() or survey.holding_up() or (signum and survey.awaiting_choice())):
             return 0
         if signum:
             say(f"To go on, give the same command again, or `dqnpro resume {shown(self.out)}`.")

@@ -46,7 +46,7 @@ def trials_of(unscored: list[Run], methods: list[Method], note: Note) -> list[Tr
         tested = {x.tuning.method: method.name for method in methods for x in method.runs if x.tuning.search == search}
         tried = [run for run in runs if run.tuning.role != "former"]
         if former := len(runs) - len(tried):
-            note(f"{search}: {former} test runs are of a trial that is no longer the best, and are in no score")
+            note(f"{search}: {former} runs are of a former best trial or of a dropped method, and are in no score")
         if not tested:
             note(f"{search}: no test run of this search is in the report, and its trials are in no score")
         algorithms = {run.tuning.method: run.algorithm.name for run in tried}

@@ -66,13 +66,26 @@ class Survey:
             lines.append(f"note: {shorter} finished at fewer steps than are asked for, and count as unfinished")
         return lines
 
+    def holding_up(self) -> list[str]:
+        """The folder's other methods, whose trials nobody is running, though the choice waits for them."""
+        others = self.trials.keys() - {method.name for method in self.methods} if self.awaiting_choice() else set()
+        states = {name: {run.state for trial in self.trials[name] for run in trial.runs} for name in others}
+        return sorted(name for name in others if states[name].intersection(TO_LAUNCH))
+
     def search_lines(self) -> list[str]:
         if self.trials and not self.chosen:
             ended = sum(trial.state in ENDED for trial in self.all_trials)
-            return [f"search: {ended} of {len(self.all_trials)} trials have ended; the test runs start after the last"]
-        return [
-            f"chosen from {len(self.trials[name])} trials: {self.winner(x).name}" for name, x in self.searched.items()
-        ]
+            lines = [f"search: {ended} of {len(self.all_trials)} trials have ended; the test runs start after the last"]
+            for name in self.holding_up():
+                remedy = "Finish them with `dqnpro resume`, or remove that method with --drop"
+                lines.append(f"search: waiting for trials of {name}, which is not in this command. {remedy}")
+            return lines
+        lines = []
+        for name, trials in self.trials.items():
+            lines.append(f"chosen from {len(trials)} trials: {self.winner(self.searched[name]).name}")
+            if len(trials) > 1 and len({trial.score for trial in trials}) == 1:
+                lines.append(f"note: all trials of {name} scored the same, so that is only the first of them")
+        return lines
 
     def search_record(self) -> dict[str, Any]:
         """The content of search.json."""

@@ -49,7 +49,7 @@ def test_a_former_choice_is_out_of_the_scores_even_if_a_stored_pair_has_it(searc
     report("runs", "--out", "runs/report")
     fake_run("dqn_gym", "Maze-v0", 0, [9], folder="runs/tuned/new/0", learning_rate=0.01)
     write_search(dqn | {"chosen": 1, "test_folder": "tuned/new"}, pro)
-    assert "2 test runs are of a trial that is no longer the best" in report().err
+    assert "2 runs are of a former best trial" in report().err
     assert table("scores").score.tolist() == [9, 0.5] and len(table("runs")) == 10
 
 

@@ -10,6 +10,7 @@ from support.launcher import (
     SMALL,
     assert_refused,
     contents,
+    edit,
     files,
     hold,
     in_process,
@@ -157,7 +158,12 @@ def test_one_method_of_a_search_cannot_change_its_tuning_seeds():
 
 
 @pytest.mark.parametrize(
-    ("name", "left"), [("stand_in__c=2.0", ["other__c=2", "stand_in__c=3"]), ("stand_in", ["other__c=2"])]
+    ("name", "left"),
+    [
+        ("stand_in__c=2.0", ["other__c=2", "stand_in__c=3"]),
+        ("stand_in", ["other__c=2"]),
+        ("./stand_in.py", ["other__c=2"]),
+    ],
 )
 def test_a_dropped_method_is_not_resumed(name, left):
     record_only("--algos", stand_in(), "--c", "2,3")
@@ -172,9 +178,23 @@ def test_dropping_deletes_no_run_and_lets_a_search_take_another_range():
     wider = ["--algos", "stand_in.py", "--search", "c=0.001:1000", *SEARCH[2:]]
     assert_refused(in_process(*wider), "--drop")
     before = contents("runs/sweep/trials")
-    result = in_process("--drop", "stand_in__c=0.01:100")
+    result = in_process("--drop", "stand_in__c=0.01:100 (trials)")
     assert result.stdout.splitlines()[-1].count("runs/sweep/") == 3 and contents("runs/sweep/trials") == before
     assert in_process(*wider).stdout.startswith("3 runs, 3 finished")
+
+
+def test_a_search_names_the_method_of_an_earlier_command_that_holds_up_its_choice():
+    record_only("--algos", stand_in("earlier.py"), *SEARCH)
+    result = in_process("--algos", stand_in(), *SEARCH)
+    assert result.returncode == 1 and "waiting for trials of earlier__c=0.01:100" in result.stdout
+    in_process("--drop", "earlier.py")
+    result = in_process("--algos", "stand_in.py", *SEARCH)
+    assert result.returncode == 0 and "3 runs, 3 finished" in result.stdout and "note:" not in result.stdout
+
+
+def test_a_choice_among_equal_scores_gets_a_note():
+    edit(stand_in(), "def score(args):\n", "def score(args):\n    return -500\n")
+    assert "all trials of stand_in__c=0.01:100 scored the same" in in_process("--algos", "stand_in.py", *SEARCH).stdout
 
 
 def test_a_method_that_is_unknown_or_queued_is_not_dropped():

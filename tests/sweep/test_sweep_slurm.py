@@ -121,5 +121,5 @@ def test_a_task_must_ask_for_the_memory_of_its_runs(words, too_little, enough):
         sbatch = [f"--sbatch={option}" for option in options.split()]
         return in_process(*words, *sbatch, "--", "--total-timesteps", "8000", **pretend_slurm())
 
-    assert_refused(submit(too_little), "16.0 GB", "--sbatch --mem=15G")
+    assert_refused(submit(too_little), "14.9 GiB", "--sbatch --mem=15G")
     assert not Path("submitted").exists() and submit(enough).returncode == 0
