@@ -41,7 +41,7 @@ def run(line, copies, capsys):
         case ["dqnpro", name, *words]:
             result = in_process(*words, command=name)
             assert result.returncode == 0, result.stderr
-            return result.stdout
+            return result.stderr + result.stdout
     raise AssertionError(f"the test does not know {line!r}")
 
 
