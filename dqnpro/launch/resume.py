@@ -11,7 +11,7 @@ from dqnpro.errors import BadInput
 from dqnpro.launch import local, slurm
 from dqnpro.launch.checks import check_launch, check_stored
 from dqnpro.launch.launch import Launch, study_lock
-from dqnpro.launch.output import say, show
+from dqnpro.launch.output import say, show, shown
 from dqnpro.launch.queue import find_queued
 from dqnpro.launch.resources import Resources, add_options, parse
 from dqnpro.run_folder import TO_LAUNCH, RunFolder
@@ -113,4 +113,7 @@ def main(argv: list[str] | None = None) -> int:
     if not path.is_dir():
         raise BadInput(f"{options.folder} does not exist")
     advice = "A sweep from before version 0.4 has no study.json until you give its original command again"
+    nearby = [*path.parents[:2], *sorted(path.iterdir())]  # it may be one method's folder, or runs/
+    if studies := [shown(out) for out in nearby if os.path.isfile(out / "study.json")]:
+        advice = f"Give the folder of a study: {', '.join(studies)}"
     raise BadInput(f"{options.folder} is neither a study's folder nor a run's. {advice}")

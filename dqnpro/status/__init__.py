@@ -35,7 +35,7 @@ def time_left(cells: list[Cell], contents: Contents) -> list[str]:
     at_once = running or min(contents.workers, len(seconds))
     line = f"time left: about {duration(max(sum(seconds) / at_once, *seconds))}, at {at_once} at a time"
     unknown = [entry for cell in cells if cell.seconds_left is None for entry in cell.entries]
-    if uncounted := sum(entry.state not in ENDED for entry in unknown) + contents.test_runs_to_come:
+    if uncounted := sum(entry.goes_on for entry in unknown) + contents.test_runs_to_come:
         line += f", not counting {uncounted} runs whose speed is not known yet"
     return [line if running else f"{line}; nothing is running now"]
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from dqnpro.errors import BadInput
 from dqnpro.launch.output import shown
 from dqnpro.launch.queue import find_queued
-from dqnpro.run_folder import RunFolder
+from dqnpro.run_folder import ENDED, TO_LAUNCH, RunFolder
 from dqnpro.study.record import read_study
 from dqnpro.study.survey import Survey
 
@@ -25,6 +25,11 @@ class Entry(NamedTuple):
     folder: RunFolder
     state: str
     total: int | None
+    is_left_out: bool = False  # of its folder's study, as after --drop, so no launch of that study resumes it
+
+    @property
+    def goes_on(self) -> bool:
+        return self.state not in ENDED and not (self.is_left_out and self.state in TO_LAUNCH)
 
 
 def game_in(name: str) -> str | None:
@@ -57,6 +62,7 @@ class Contents:
         self.test_runs_to_come = 0  # those of a search that has not chosen yet
         self.entries: list[Entry] = []
         self.lines: list[str] = []
+        self.studies: set[Path] = set()
         self.seen: set[str] = set()  # real paths, so that no link leads to a folder twice
         # The folder may be one method or one run of a study, which alone knows what is planned and queued there.
         above = [folder for folder in root.parents[:3] if (folder / "study.json").is_file()]
@@ -95,7 +101,9 @@ class Contents:
             method = self.label(str(parent.relative_to(sweep)), sweep)
         else:
             method = str(parent.relative_to(self.root)) if self.root in parent.parents else parent.name
-        self.entries.append(Entry(method, game, folder, folder.state(queued=queued), folder.total))
+        if is_left_out := sweep in self.studies:  # the study's own runs were added with it
+            method += " (not in the study)"
+        self.entries.append(Entry(method, game, folder, folder.state(queued=queued), folder.total, is_left_out))
 
     def add_sweep(self, out: Path) -> None:
         queued = find_queued(out)
@@ -114,6 +122,7 @@ class Contents:
             self.lines.append(f"note: {shown(out)} has no study.json, so runs that were never started are not counted")
             return
         survey = Survey(study, out, queued)
+        self.studies.add(out)
         self.workers = study.workers
         self.lines += survey.search_lines()
         self.test_runs_to_come += len(survey.awaiting_choice())

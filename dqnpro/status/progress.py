@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from dqnpro.compute import recorded
-from dqnpro.run_folder import ENDED, HIT_STEP_LIMIT, SCORE, Log, RunFolder
+from dqnpro.run_folder import HIT_STEP_LIMIT, SCORE, Log, RunFolder
 from dqnpro.status.contents import Entry
 
 TRAINING_RETURN = "charts/episodic_return"
@@ -34,7 +34,7 @@ class Cell(NamedTuple):
     total: int | None
     recent_return: float | None
     speed: float | None
-    seconds_left: list[float] | None  # for each run that has not ended; None if that is not known
+    seconds_left: list[float] | None  # for each run that will go on; None if that is not known
     hit_step_limit: int
 
 
@@ -89,7 +89,7 @@ def cell_of(entries: list[Entry], started: list[tuple[Entry, Progress]], pace: f
     total = max((entry.total for entry in entries if entry.total), default=None)
     steps = {entry.folder: entry.total or 0 for entry in entries if entry.state == "finished"}
     steps |= {entry.folder: progress.step for entry, progress in started}
-    steps_left = [(x.total or total or 0) - steps.get(x.folder, 0) for x in entries if x.state not in ENDED]
+    steps_left = [(x.total or total or 0) - steps.get(x.folder, 0) for x in entries if x.goes_on]
     is_known = not steps_left or (pace and total)
     games = {entry.game for entry in entries}
     return Cell(
@@ -112,7 +112,7 @@ def cells_of(entries: list[Entry], by_game: bool) -> list[Cell]:
         methods[entry.method][entry.game if by_game else ""].append(entry)
     groups = [games[game] for games in methods.values() for game in sorted(games)]
     started = [started_runs(group, by_game) for group in groups]
-    has_work = any(entry.state not in ENDED for entry in entries)
+    has_work = any(entry.goes_on for entry in entries)
     paces = [seconds_a_step(runs) if has_work else None for runs in started]
 
     # Runs that have not started are taken to be as fast as the others on their game, or else as their method's.

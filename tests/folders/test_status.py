@@ -96,6 +96,16 @@ def test_a_study_counts_runs_that_never_started_and_so_does_a_copy_without_its_s
     subprocess.run([sys.executable, "-c", program, Path("copy").resolve()], cwd=ROOT, check=True)
 
 
+def test_a_dropped_method_is_marked_and_has_no_time_left():
+    in_process("--algos", stand_in(), "--c", "2,3")
+    Path("runs/sweep/stand_in__c=3/CartPole-v1__0/model.pt").unlink()
+    assert "time left: about" in shown("runs/sweep")[2]
+    in_process("--drop", "stand_in__c=3")
+    _, table, rest = shown("runs/sweep")
+    assert table["stand_in__c=3 (not in the study)", "CartPole-v1"][::4] == ["0/1", "-"] and "time left" not in rest
+    assert table["stand_in__c=2", "CartPole-v1"][0] == "1/1"
+
+
 def test_a_search_has_a_row_for_its_trials_and_one_for_its_test_runs():
     in_process("--algos", stand_in(), "--search", "c=0.1:1", "--trials", 2, "--tune-seeds", 100, "--seeds", "0,1")
     _, table, rest = shown("runs/sweep")
