@@ -41,6 +41,7 @@ lint: setup
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy" $(wildcard *.py) dqnpro tools
+	"$(BIN)/lint-imports" --no-logo
 	"$(BIN)/shellcheck" .ci/run $(wildcard *.sh tools/*.sh)
 
 # Copies the runtime from dqn_atari.py to the other agents, and records their checksums.

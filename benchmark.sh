@@ -84,4 +84,4 @@ if ! python=$(command -v -- "${PYTHON:-python3}"); then
   exit 2
 fi
 export NAMED_SWEEPS
-exec "$python" "$(dirname -- "$(realpath -- "$0")")/dqnpro/launch" "$@"
+exec "$python" "$(dirname -- "$(realpath -- "$0")")/dqnpro" sweep "$@"

@@ -7,17 +7,20 @@ import os
 import signal
 import sys
 
+if not __package__:  # benchmark.sh and Slurm's tasks run this folder by its path, so that it need not be installed
+    sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+
 from dqnpro.errors import BadInput
 
 # Only the chosen module is imported, because some of them import torch, which takes seconds.
 COMMANDS = {
-    "check": ("dqnpro.check.cli", "test a changed agent for common mistakes, in a few tiny runs"),
-    "sweep": ("dqnpro.launch.cli", "launch the runs of a study, on this machine or with Slurm"),
-    "status": ("dqnpro.status", "show the progress and scores of the runs in a folder"),
-    "resume": ("dqnpro.launch.resume", "launch what is left of the study in a folder"),
-    "rerun": ("dqnpro.rerun", "repeat a stored run"),
-    "diagnose": ("dqnpro.diagnose.cli", "measure Q bias, churn and more at the snapshots of runs"),
-    "report": ("dqnpro.report.cli", "turn runs into the tables and figures of a paper"),
+    "check": "test a changed agent for common mistakes, in a few tiny runs",
+    "sweep": "launch the runs of a study, on this machine or with Slurm",
+    "status": "show the progress and scores of the runs in a folder",
+    "resume": "launch what is left of the study in a folder",
+    "rerun": "repeat a stored run",
+    "diagnose": "measure Q bias, churn and more at the snapshots of runs",
+    "report": "turn runs into the tables and figures of a paper",
 }
 
 
@@ -42,7 +45,7 @@ def make_parser() -> argparse.ArgumentParser:
     about = "Check an agent, run a study with it, and report the results."
     parser = argparse.ArgumentParser("dqnpro", description=about, epilog="`dqnpro COMMAND --help` lists its options.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, (_, summary) in COMMANDS.items():
+    for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     return parser
 
@@ -54,7 +57,7 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # names hold Greek letters, which not every terminal has
     previous_handler = signal.signal(signal.SIGTERM, raise_terminated)
     try:
-        status = importlib.import_module(COMMANDS[command][0]).main(words[1:])
+        status = importlib.import_module(f"dqnpro.commands.{command}").main(words[1:])
         sys.stdout.flush()  # so that a closed pipe is noticed here, and not when Python exits
         return status
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
@@ -71,5 +74,9 @@ def main(argv: list[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, previous_handler)
 
 
-if __name__ == "__main__":
+def run() -> None:
     sys.exit(main())
+
+
+if __name__ == "__main__":
+    run()

@@ -1,9 +1,30 @@
-"""Tables, times and sizes, as the commands print them."""
+"""Messages, results, tables, times and sizes, as the commands print them."""
 
-from collections.abc import Iterable, Sequence
+import os
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from rich.console import Console
 from rich.table import Column, Table
+
+Note = Callable[[str], None]  # takes a remark for the user
+
+
+def say(*lines: str, descriptor: int = 2) -> None:
+    """Prints messages. Paths are written as their own bytes, and a sweep goes on if its output is closed."""
+    with suppress(OSError), open(descriptor, "wb", closefd=False) as stream:
+        stream.write(os.fsencode("".join(f"{line}\n" for line in lines)))
+
+
+def show(*results: str) -> None:
+    say(*results, descriptor=1)
+
+
+def shown(path: Path) -> str:
+    """A path for a command that the user may paste."""
+    return shlex.quote(os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path))
 
 
 def print_table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

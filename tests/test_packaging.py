@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from dqnpro.run_folder import RunFolder, find_runs
-from dqnpro.scripts import ROOT
+from dqnpro.runs.folder import RunFolder, find_runs
+from dqnpro.scripts.script import ROOT
 from support.launcher import pretend_slurm
 
 SCRIPTS = sorted(ROOT.glob("*.py"))

@@ -3,7 +3,7 @@
 import pytest
 
 from dqnpro.errors import BadInput
-from dqnpro.text import read_text
+from dqnpro.files import read_text
 
 WESTERN = ["", "seeds = 3\n", "Game;Piché\r\nPong;–3 ± 1\r\n", "±,±±,–,–\n1±1,2±2\n", "Pong,1\xa0234\n" * 500 + "é"]
 

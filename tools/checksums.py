@@ -11,8 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
-from dqnpro.report.algorithms import SCRIPTS  # noqa: E402
-from dqnpro.versions import OUR_CHECKSUMS, checksum  # noqa: E402
+from dqnpro.runs.algorithms import SCRIPTS  # noqa: E402
+from dqnpro.runs.versions import OUR_CHECKSUMS, checksum  # noqa: E402
 
 
 def with_todays(table: dict[str, list[str]]) -> dict[str, list[str]]:

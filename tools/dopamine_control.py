@@ -47,7 +47,7 @@ def make_env(game: str, out: Path) -> gym.Env:
     env = gym.make(f"ale_py:ALE/{game}-v5", frameskip=1, repeat_action_probability=0.25, obs_type="grayscale")
     env = gym.wrappers.AtariPreprocessing(env, noop_max=0)
     env = Monitor(env, str(out))  # below the clipping, so it has the game's own score
-    env = gym.wrappers.TransformReward(env, np.sign)
+    env = gym.wrappers.TransformReward(env, lambda reward: np.sign(float(reward)))
     return gym.wrappers.FrameStackObservation(env, 4, padding_type="zero")
 
 

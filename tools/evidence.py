@@ -18,8 +18,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import study_tables as tables
 
 import four_rooms_fr as maze
+from dqnpro.commands import report as cli
 from dqnpro.errors import BadInput
-from dqnpro.report import cli
 
 DATA, FIGURES = (Path(__file__).resolve().parents[1] / "docs" / name for name in ("data", "figures"))
 TABLES: dict[str, list[Callable[[Path], str]]] = {

@@ -1,6 +1,6 @@
 """Measures the return of uniformly random actions, which is the low end of a task's reference scores.
 
-python tools/random_play.py                # the tasks in dqnpro/report/references.py
+python tools/random_play.py                # the tasks in dqnpro/runs/references.py
 python tools/random_play.py FrozenLake-v1  # any registered task
 """
 
@@ -16,7 +16,7 @@ import tyro
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 sys.path.append(".")  # for an id like my_module:Maze-v0
-from dqnpro.report.references import DEFAULT_TIME_LIMIT, SHIPPED
+from dqnpro.runs.references import DEFAULT_TIME_LIMIT, SHIPPED
 
 
 def random_returns(env_id: str, episodes: int, seed: int) -> np.ndarray:

@@ -10,15 +10,15 @@ import pandas as pd
 
 import four_rooms_fr as maze
 from dqnpro.errors import BadInput
-from dqnpro.report.algorithms import PERIOD, describe
 from dqnpro.report.intervals import difference, mean_and_margin
-from dqnpro.report.methods import Method, counted, grouped, having, on_tasks, runs_of, tasks_of
+from dqnpro.report.methods import Method, counted, having, on_tasks, runs_of, tasks_of
 from dqnpro.report.naming import methods_of
-from dqnpro.report.runs import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Run
 from dqnpro.report.search import trials_of
-from dqnpro.report.stored import pair_of, read_pair
 from dqnpro.report.tables import bounded, chance, summary_table
 from dqnpro.report.typeset import decimals
+from dqnpro.runs.algorithms import PERIOD, describe
+from dqnpro.runs.csv_pair import pair_of, read_pair
+from dqnpro.runs.run import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Run, grouped
 
 Measure = Callable[[Run], float]
 note = partial(print, "note:", file=sys.stderr)

@@ -14,7 +14,7 @@ from dqnpro.check import probes
 from dqnpro.check.probes import LossCall, held
 from dqnpro.check.record import NotRun
 from dqnpro.check.watch import make_args, on_new_optimizer
-from dqnpro.children import describe
+from dqnpro.scripts.children import describe
 
 
 @dataclass

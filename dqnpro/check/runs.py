@@ -7,8 +7,8 @@ from typing import Any
 
 from dqnpro.check import rule, watch
 from dqnpro.check.record import NotRun, Record, differences, other_episode, steady_names
-from dqnpro.children import Crashed, Refused, Result, in_child
 from dqnpro.errors import BadInput
+from dqnpro.scripts.children import Crashed, Refused, Result, in_child
 
 STEPS, STOP = 120, 66  # the stop is in the middle of an episode, between updates, and after a target update
 # A run has 20 updates, 3 target updates and several episodes, and it fills the replay buffer.

@@ -13,12 +13,13 @@ from typing import Any
 
 from tqdm import tqdm
 
-from dqnpro.children import Child, Crashed
 from dqnpro.diagnose.snapshots import measure_run
 from dqnpro.errors import BadInput
-from dqnpro.run_folder import RunFolder, find_runs
-from dqnpro.scripts import load_script
-from dqnpro.trust import named_scripts, script_for
+from dqnpro.files import write_file
+from dqnpro.runs.folder import RunFolder, find_runs
+from dqnpro.scripts.children import Child, Crashed
+from dqnpro.scripts.script import load_script
+from dqnpro.scripts.trust import named_scripts, script_for
 
 
 def runs_in(folders: list[Path]) -> list[Path]:
@@ -65,7 +66,7 @@ def start(path: Path, named: dict[str, Path]) -> Child | str:
 def finish(path: Path, child: Child) -> str:
     try:
         rows, warnings = child.result()
-        store(path / "diagnostics.jsonl", rows)
+        write_file(path / "diagnostics.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode())
     except (Crashed, OSError) as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):  # every other run would fail too
             raise OSError(f"cannot write {path / 'diagnostics.jsonl'}: {error.strerror}") from error
@@ -78,16 +79,6 @@ def finish(path: Path, child: Child) -> str:
 def failed(path: Path, error: Exception) -> str:
     tqdm.write(f"{path}: error: {error}", sys.stderr)
     return "failed"
-
-
-def store(path: Path, rows: list[dict[str, Any]]) -> None:
-    """Write the whole file or, after an error or a signal, leave the folder as it was."""
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    try:
-        partial.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def outcomes_of(runs: list[Path], named: dict[str, Path], workers: int) -> Generator[str, None, None]:

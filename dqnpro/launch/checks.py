@@ -11,8 +11,8 @@ from dqnpro.errors import BadInput
 from dqnpro.launch.edits import is_false_start
 from dqnpro.launch.resources import Resources
 from dqnpro.launch.slurm import memory_of_task
-from dqnpro.run_folder import RunFolder
-from dqnpro.scripts import Script
+from dqnpro.runs.folder import RunFolder
+from dqnpro.scripts.script import Script
 from dqnpro.study.jobs import Job, Planned, run_name
 from dqnpro.study.settings import args_of
 from dqnpro.study.values import flag_values

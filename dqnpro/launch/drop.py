@@ -5,18 +5,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from dqnpro.errors import BadInput
+from dqnpro.files import write_json
 from dqnpro.launch.launch import study_lock
-from dqnpro.launch.output import show, shown
-from dqnpro.launch.queue import find_queued
-from dqnpro.scripts import short_name
+from dqnpro.scripts.script import short_name
 from dqnpro.study.jobs import folder_of
-from dqnpro.study.model import Method
-from dqnpro.study.record import read_study, write_json, write_study
+from dqnpro.study.model import MethodSpec
+from dqnpro.study.queue import find_queued
+from dqnpro.study.record import read_study, write_study
 from dqnpro.study.search import read_search
 from dqnpro.study.values import identity
+from dqnpro.terminal import show, shown
 
 
-def folders_of(method: Method, out: Path) -> set[Path]:
+def folders_of(method: MethodSpec, out: Path) -> set[Path]:
     """Its own folder, or those of its trials and of any test runs."""
     tested = [method.settled(trial) for trial in method.search.trials] if method.search else [method]
     return {folder_of(part, out) for part in method.trials() + tested}

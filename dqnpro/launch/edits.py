@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dqnpro.errors import BadInput
-from dqnpro.launch.output import shown
-from dqnpro.run_folder import RunFolder
+from dqnpro.runs.folder import RunFolder
+from dqnpro.runs.versions import named, same_code
 from dqnpro.study.jobs import Job, Planned
 from dqnpro.study.model import Code
-from dqnpro.versions import named, same_code
+from dqnpro.terminal import shown
 
 
 def runs_of(script: str, out: Path) -> Iterator[RunFolder]:

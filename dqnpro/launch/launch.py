@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dqnpro.errors import BadInput
+from dqnpro.files import write_file, write_json
 from dqnpro.launch import local, slurm
 from dqnpro.launch.checks import Scripts, check_launch, check_queued, check_stored
 from dqnpro.launch.edits import clear_false_starts, versions_to_pool
-from dqnpro.launch.output import say, show, shown
-from dqnpro.launch.queue import find_queued, lock
+from dqnpro.launch.estimate import estimate
 from dqnpro.launch.resources import Resources
+from dqnpro.runs.versions import declare_same
 from dqnpro.study.model import Study
-from dqnpro.study.record import check_searches, merged, read_study, write_file, write_json, write_study
+from dqnpro.study.queue import find_queued, lock
+from dqnpro.study.record import check_searches, merged, read_study, write_study
 from dqnpro.study.search import check_extends
 from dqnpro.study.survey import Survey
-from dqnpro.versions import declare_same
+from dqnpro.terminal import say, show, shown
 
 
 @contextmanager
@@ -93,8 +95,6 @@ class Launch:
         return 0
 
     def estimate(self) -> int:
-        from dqnpro.estimate import estimate  # imported late, so that a Slurm task starts sooner
-
         self.check(survey := self.survey(), trains_here=not self.resources.slurm)
         if not (jobs := survey.left() + survey.awaiting_choice()):
             show(*summary(survey))

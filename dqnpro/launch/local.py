@@ -12,11 +12,11 @@ from typing import IO
 
 from dqnpro.errors import BadInput
 from dqnpro.launch.meter import wait_and_record
-from dqnpro.launch.output import say, shown
-from dqnpro.launch.queue import clear_failures, lock, write_list
 from dqnpro.launch.resources import Resources
-from dqnpro.run_folder import RunFolder
+from dqnpro.runs.folder import RunFolder
 from dqnpro.study.jobs import Job
+from dqnpro.study.queue import clear_failures, lock, write_list
+from dqnpro.terminal import say, shown
 
 STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
-from dqnpro import compute
+from dqnpro.runs import compute
 
 INTERVAL = 60.0  # seconds between records, or a tenth of the time so far if that is longer
 

@@ -13,13 +13,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from dqnpro.errors import BadInput
+from dqnpro.files import write_file
 from dqnpro.launch.local import Workers
-from dqnpro.launch.output import say, show
-from dqnpro.launch.queue import clear_failures, list_tasks, read_list, squeue, write_list
 from dqnpro.launch.resources import Resources
-from dqnpro.run_folder import RunFolder
+from dqnpro.runs.folder import RunFolder
 from dqnpro.study.jobs import Job
-from dqnpro.study.record import write_file
+from dqnpro.study.queue import clear_failures, list_tasks, read_list, squeue, write_list
+from dqnpro.terminal import say, show
 
 
 def asked_for(resources: Resources) -> argparse.Namespace:
@@ -62,7 +62,15 @@ def sbatch_command(runs: int, out: Path, resources: Resources) -> list[str]:
 def submit_array(jobs: list[Job], out: Path, resources: Resources, sharers: int) -> str:
     """Returns sbatch's reason if it refuses, and otherwise nothing."""
     path = write_list(out, jobs)
-    task = [sys.executable, str(Path(__file__).parent), "--task", str(path), str(resources.workers), str(sharers)]
+    task = [
+        sys.executable,
+        str(Path(__file__).parents[1]),
+        "sweep",
+        "--task",
+        str(path),
+        str(resources.workers),
+        str(sharers),
+    ]
     script = os.fsencode(f"#!/bin/sh\nexec {shlex.join(task)}\n")
     command = sbatch_command(len(jobs), out, resources)
     result = subprocess.run(command, input=script, capture_output=True, env=resources.environment)

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from dqnpro.errors import BadInput
-from dqnpro.report.folders import Note, series
-from dqnpro.report.runs import ENDED, RETURNS, Curve, Run
-from dqnpro.run_folder import RunFolder
+from dqnpro.runs.folder import RunFolder
+from dqnpro.runs.reader import series
+from dqnpro.runs.run import ENDED, RETURNS, Curve, Run
+from dqnpro.terminal import Note
 
 HIT_STEP_LIMIT = "charts/hit_step_limit"
 

@@ -2,9 +2,10 @@
 
 import itertools
 
-from dqnpro.report.algorithms import ALGORITHMS, Algorithm, strengths
-from dqnpro.report.folders import Note
-from dqnpro.report.methods import Method, all_flags, by_protocol, grouped, with_results
+from dqnpro.report.methods import Method, all_flags, by_protocol, with_results
+from dqnpro.runs.algorithms import ALGORITHMS, Algorithm, strengths
+from dqnpro.runs.run import grouped
+from dqnpro.terminal import Note
 
 Comparison = tuple[Method, Method]  # a method and its baseline
 

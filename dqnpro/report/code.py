@@ -3,10 +3,9 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from dqnpro.report.folders import Note
-from dqnpro.report.methods import grouped
-from dqnpro.report.runs import Run
-from dqnpro.versions import merged
+from dqnpro.runs.run import Run, grouped
+from dqnpro.runs.versions import merged
+from dqnpro.terminal import Note
 
 
 def assumed(values: Sequence[Any], families: Sequence[Hashable]) -> list[Any]:

@@ -1,7 +1,7 @@
 """The compute statement of a paper: what the runs of a report cost, and on which hardware."""
 
-from dqnpro.compute import total
-from dqnpro.report.runs import Run
+from dqnpro.runs.compute import total
+from dqnpro.runs.run import Run
 
 
 def hours(seconds: float) -> str:

@@ -8,8 +8,8 @@ import pandas as pd
 
 from dqnpro.errors import BadInput
 from dqnpro.games import RANDOM_AND_HUMAN
-from dqnpro.report.folders import Note
 from dqnpro.report.methods import Method, all_flags, tasks_of
+from dqnpro.terminal import Note
 
 AGENTS = {"DQN (Adam)": "DQN (Adam + MSE in JAX)", "C51": "C51", "Rainbow": "Rainbow"}  # their "DQN" has RMSProp
 ITERATION = 250_000  # steps

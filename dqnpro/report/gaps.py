@@ -2,8 +2,9 @@
 
 from dqnpro.report.at_step import score_name
 from dqnpro.report.baselines import note_missing_baselines
-from dqnpro.report.folders import Note
-from dqnpro.report.methods import Method, by_protocol, grouped, on_scale, runs_of, tasks_of, with_results
+from dqnpro.report.methods import Method, by_protocol, on_scale, runs_of, tasks_of, with_results
+from dqnpro.runs.run import grouped
+from dqnpro.terminal import Note
 
 
 def note_unscored(methods: list[Method], at: int | None, note: Note) -> None:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from dqnpro.report.folders import Note, files_in, try_run
-from dqnpro.report.runs import Run
-from dqnpro.report.stored import Pair, missing_from, pair_of, read_pair
+from dqnpro.runs.csv_pair import Pair, missing_from, pair_of, read_pair
+from dqnpro.runs.reader import files_in, try_run
+from dqnpro.runs.run import Run
+from dqnpro.terminal import Note
 
 
 def find_inputs(roots: Sequence[Path], out: Path, note: Note) -> tuple[list[Path], list[Pair]]:

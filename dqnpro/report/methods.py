@@ -1,24 +1,13 @@
 """A method is a group of runs that differ only in task and seed."""
 
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
-from dqnpro.report.algorithms import Algorithm, Settings, describe, protocol_of, usual
-from dqnpro.report.references import MEANINGS
-from dqnpro.report.runs import STATES, Run, Tuning
-
-T = TypeVar("T")
-Key = TypeVar("Key", bound=Hashable)
-
-
-def grouped(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
-    groups: dict[Key, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
+from dqnpro.runs.algorithms import Algorithm, Settings, describe, protocol_of, usual
+from dqnpro.runs.references import MEANINGS
+from dqnpro.runs.run import STATES, Run, Tuning, grouped
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from dqnpro.errors import BadInput
-from dqnpro.report.algorithms import Algorithm, Settings, usual
 from dqnpro.report.code import assumed, code_versions, environment_versions
-from dqnpro.report.folders import Note
-from dqnpro.report.methods import Method, grouped
-from dqnpro.report.runs import ENDED, Run
+from dqnpro.report.methods import Method
+from dqnpro.runs.algorithms import Algorithm, Settings, usual
+from dqnpro.runs.run import ENDED, Run, grouped
+from dqnpro.terminal import Note
 
 
 def with_variants(runs: list[Run], pool_code: bool, note: Note) -> list[Run]:

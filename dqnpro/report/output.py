@@ -8,11 +8,11 @@ import pandas as pd
 
 from dqnpro.errors import BadInput
 from dqnpro.report import tables, typeset
-from dqnpro.report.figures import Contents
-from dqnpro.report.folders import Note
+from dqnpro.report.figures.contents import Contents
 from dqnpro.report.methods import Method
 from dqnpro.report.search import search_table
-from dqnpro.report.sheets import write_csv
+from dqnpro.runs.sheets import write_csv
+from dqnpro.terminal import Note
 
 # Every file that a report may write, but for its figures. notes.txt, runs.csv and curves.csv are never lost either:
 # write_notes and write_pair leave them or move them aside.

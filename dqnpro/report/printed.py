@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from dqnpro.report import typeset
-from dqnpro.report.references import HUMAN, MEANINGS
+from dqnpro.runs.references import HUMAN, MEANINGS
 from dqnpro.terminal import print_table
 
 HEADINGS = {"iqm": "IQM", "mean": "mean", "median": "median", "optimality_gap": "optimality gap", "atari5": "Atari-5"}

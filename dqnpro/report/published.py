@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from dqnpro.errors import BadInput
 from dqnpro.games import atari_game
-from dqnpro.report.algorithms import Algorithm
-from dqnpro.report.folders import Note
-from dqnpro.report.methods import Method, by_protocol, grouped, having, runs_of, tasks_of
+from dqnpro.report.methods import Method, by_protocol, having, runs_of, tasks_of
 from dqnpro.report.numerals import decimal_mark, value_of
-from dqnpro.report.references import MEANINGS
-from dqnpro.report.runs import Run, Tuning
 from dqnpro.report.score_table import Entry, read_entries
 from dqnpro.report.task_names import TaskNames
 from dqnpro.report.user_table import read_table
+from dqnpro.runs.algorithms import Algorithm
+from dqnpro.runs.references import MEANINGS
+from dqnpro.runs.run import Run, Tuning, grouped
+from dqnpro.terminal import Note
 
 SMALL = 3  # most normalised scores are smaller than this
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from dqnpro.errors import BadInput
 from dqnpro.games import atari_game
-from dqnpro.report.folders import Note
 from dqnpro.report.methods import Method, runs_of
 from dqnpro.report.numerals import decimal_mark, value_of
-from dqnpro.report.references import USERS, Reference
 from dqnpro.report.task_names import TaskNames
 from dqnpro.report.user_table import read_table
+from dqnpro.runs.references import USERS, Reference
+from dqnpro.terminal import Note
 
 LOW, HIGH = {"low", "min", "random"}, {"high", "max", "human"}  # the names that the two columns may have
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from dqnpro.report.algorithms import Settings
-from dqnpro.report.folders import Note
-from dqnpro.report.methods import Method, grouped
-from dqnpro.report.runs import ENDED, Run, Tuning
+from dqnpro.report.methods import Method
+from dqnpro.runs.algorithms import Settings
+from dqnpro.runs.run import ENDED, Run, Tuning, grouped
+from dqnpro.terminal import Note
 
 
 class Trial(NamedTuple):

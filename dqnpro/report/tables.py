@@ -10,9 +10,9 @@ import pandas as pd
 from dqnpro.games import ATARI5_WEIGHTS
 from dqnpro.report import intervals, stats
 from dqnpro.report.baselines import comparisons
-from dqnpro.report.methods import Method, by_protocol, by_scale, grouped, on_scale, with_results
-from dqnpro.report.references import HUMAN
-from dqnpro.report.runs import Run
+from dqnpro.report.methods import Method, by_protocol, by_scale, on_scale, with_results
+from dqnpro.runs.references import HUMAN
+from dqnpro.runs.run import Run, grouped
 
 COUNTS = ["unfinished", "hit_step_limit", "training_hit_step_limit"]
 

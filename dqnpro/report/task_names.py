@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 
 from dqnpro.games import atari_game, letters
-from dqnpro.report.folders import Note
 from dqnpro.report.numerals import Cell
-from dqnpro.report.runs import Run
+from dqnpro.runs.run import Run
+from dqnpro.terminal import Note
 
 ARGUMENT = re.compile(r"\s+(?=\w+=)")  # as in "Maze-v0 size=9"
 

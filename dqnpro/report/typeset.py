@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from dqnpro.report.references import DEFAULT_TIME_LIMIT
+from dqnpro.runs.references import DEFAULT_TIME_LIMIT
 
 TEX = {character: f"\\{character}" for character in "&%$#_{}"}
 TEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dqnpro.errors import BadInput
+from dqnpro.files import read_text
 from dqnpro.games import letters
 from dqnpro.report.numerals import Cell, readings
-from dqnpro.report.sheets import Line, check_width, split_lines
 from dqnpro.report.task_names import TaskNames
-from dqnpro.text import read_text
+from dqnpro.runs.sheets import Line, check_width, split_lines
 
 SEPARATORS = ",;\t|"
 # Names of columns, as `letters` spells them.

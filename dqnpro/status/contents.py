@@ -8,18 +8,18 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from dqnpro.errors import BadInput
-from dqnpro.launch.output import shown
-from dqnpro.launch.queue import find_queued
-from dqnpro.run_folder import ENDED, TO_LAUNCH, RunFolder
+from dqnpro.runs.folder import ENDED, TO_LAUNCH, RunFolder
+from dqnpro.study.queue import find_queued
 from dqnpro.study.record import read_study
 from dqnpro.study.survey import Survey
+from dqnpro.terminal import shown
 
 SWEEP_FILES = {"study.json", "search.json", "launches"}
 # These settings differ between the seeds of one method, or say nothing about it.
 NOT_IN_A_NAME = {"env_id", "seed", "exp_name", "run_dir", "device", "track", "wandb_group", "total_timesteps"}
 
 
-class Entry(NamedTuple):
+class ListedRun(NamedTuple):
     method: str
     game: str
     folder: RunFolder
@@ -60,7 +60,7 @@ class Contents:
     def __init__(self, root: Path) -> None:
         self.root, self.workers = root, 1
         self.test_runs_to_come = 0  # those of a search that has not chosen yet
-        self.entries: list[Entry] = []
+        self.entries: list[ListedRun] = []
         self.lines: list[str] = []
         self.studies: set[Path] = set()
         self.seen: set[str] = set()  # real paths, so that no link leads to a folder twice
@@ -103,7 +103,7 @@ class Contents:
             method = str(parent.relative_to(self.root)) if self.root in parent.parents else parent.name
         if is_left_out := sweep in self.studies:  # the study's own runs were added with it
             method += " (not in the study)"
-        self.entries.append(Entry(method, game, folder, folder.state(queued=queued), folder.total, is_left_out))
+        self.entries.append(ListedRun(method, game, folder, folder.state(queued=queued), folder.total, is_left_out))
 
     def add_sweep(self, out: Path) -> None:
         queued = find_queued(out)
@@ -132,7 +132,7 @@ class Contents:
             if holds_all or job.folder.is_relative_to(self.root):
                 self.seen.add(str(job.folder))
                 role = f" ({job.folder.parts[-3]})" if job.method in survey.searched else ""  # trials or tuned
-                self.entries.append(Entry(methods[job.method] + role, job.game, folder, state, job.total))
+                self.entries.append(ListedRun(methods[job.method] + role, job.game, folder, state, job.total))
 
 
 def recorded_search(out: Path) -> list[str]:

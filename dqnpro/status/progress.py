@@ -6,9 +6,9 @@ from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
-from dqnpro.compute import recorded
-from dqnpro.run_folder import HIT_STEP_LIMIT, SCORE, Log, RunFolder
-from dqnpro.status.contents import Entry
+from dqnpro.runs.compute import recorded
+from dqnpro.runs.folder import HIT_STEP_LIMIT, SCORE, Log, RunFolder
+from dqnpro.status.contents import ListedRun
 
 TRAINING_RETURN = "charts/episodic_return"
 RECENT = 10  # episodes, or lines with a speed
@@ -24,12 +24,12 @@ class Progress(NamedTuple):
     hit_step_limit: int = 0
 
 
-class Cell(NamedTuple):
+class GameProgress(NamedTuple):
     """The runs of one method on one game. Its figures are means over the runs that have started and not diverged."""
 
     method: str
     game: str
-    entries: list[Entry]
+    entries: list[ListedRun]
     step: int
     total: int | None
     recent_return: float | None
@@ -68,7 +68,7 @@ def progress_of(folder: RunFolder) -> Progress:
         return Progress()
 
 
-def seconds_a_step(started: list[tuple[Entry, Progress]]) -> float | None:
+def seconds_a_step(started: list[tuple[ListedRun, Progress]]) -> float | None:
     """The recorded time of finished runs is best, since it includes evaluation. Otherwise, the speed of learning."""
     finished = [entry for entry, _ in started if entry.state == "finished"][:SAMPLE]
     costs = [(recorded(entry.folder), entry.total) for entry in finished]
@@ -76,7 +76,7 @@ def seconds_a_step(started: list[tuple[Entry, Progress]]) -> float | None:
     return measured or mean(1 / progress.speed for _, progress in started if progress.is_learning and progress.speed)
 
 
-def started_runs(entries: list[Entry], by_game: bool) -> list[tuple[Entry, Progress]]:
+def started_runs(entries: list[ListedRun], by_game: bool) -> list[tuple[ListedRun, Progress]]:
     """A row for all games has no return, so it needs only a few of its finished runs."""
     started = [entry for entry in entries if "metrics.jsonl" in entry.folder.files and entry.state != "diverged"]
     if not by_game:
@@ -85,14 +85,16 @@ def started_runs(entries: list[Entry], by_game: bool) -> list[tuple[Entry, Progr
     return [(entry, progress_of(entry.folder)) for entry in started]
 
 
-def cell_of(entries: list[Entry], started: list[tuple[Entry, Progress]], pace: float | None, by_game: bool) -> Cell:
+def cell_of(
+    entries: list[ListedRun], started: list[tuple[ListedRun, Progress]], pace: float | None, by_game: bool
+) -> GameProgress:
     total = max((entry.total for entry in entries if entry.total), default=None)
     steps = {entry.folder: entry.total or 0 for entry in entries if entry.state == "finished"}
     steps |= {entry.folder: progress.step for entry, progress in started}
     steps_left = [(x.total or total or 0) - steps.get(x.folder, 0) for x in entries if x.goes_on]
     is_known = not steps_left or (pace and total)
     games = {entry.game for entry in entries}
-    return Cell(
+    return GameProgress(
         method=entries[0].method,
         game=entries[0].game if len(games) == 1 else f"{len(games)} games",
         entries=entries,
@@ -105,9 +107,9 @@ def cell_of(entries: list[Entry], started: list[tuple[Entry, Progress]], pace: f
     )
 
 
-def cells_of(entries: list[Entry], by_game: bool) -> list[Cell]:
+def cells_of(entries: list[ListedRun], by_game: bool) -> list[GameProgress]:
     """A cell for each method and game, or only for each method. Methods keep the order of the study."""
-    methods: dict[str, dict[str, list[Entry]]] = defaultdict(lambda: defaultdict(list))
+    methods: dict[str, dict[str, list[ListedRun]]] = defaultdict(lambda: defaultdict(list))
     for entry in entries:
         methods[entry.method][entry.game if by_game else ""].append(entry)
     groups = [games[game] for games in methods.values() for game in sorted(games)]

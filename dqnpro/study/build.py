@@ -9,12 +9,12 @@ from pathlib import Path
 
 from dqnpro.errors import BadInput
 from dqnpro.games import SUITES
-from dqnpro.scripts import Flag, Script, find_script
+from dqnpro.scripts.script import Flag, Script, find_script
 from dqnpro.study.jobs import jobs_of
-from dqnpro.study.model import Method, Search, Study, code_of
+from dqnpro.study.model import MethodSpec, Search, Study, code_of
 from dqnpro.study.search import read_search, stored_trials
 from dqnpro.study.settings import args_of
-from dqnpro.study.table import Row, Setting, Table, blaming
+from dqnpro.study.study_file import RunsLine, Setting, StudyFile, blaming
 from dqnpro.study.trials import draw_trials
 from dqnpro.study.values import SET_FOR_EACH_RUN, config_name, flag_of, flag_values, flag_words, read_range, split
 
@@ -27,7 +27,7 @@ MAX_RUNS = 100_000
 class Request:
     """What a command asks for, before any script is loaded."""
 
-    table: Table
+    table: StudyFile
     out: Path
     algos: list[str] = field(default_factory=list)
     given: dict[str, str] = field(default_factory=dict)  # the options' lists, by axis
@@ -93,7 +93,7 @@ class Builder:
         checked = [self.with_steps(method, row) for method, row in methods]
         return Study(codes, checked, self.dimensions)
 
-    def rows(self) -> Iterator[tuple[Script, Row]]:
+    def rows(self) -> Iterator[tuple[Script, RunsLine]]:
         """The table's rows that --algos keeps, and then a row for each of its scripts that has none."""
         table = self.request.table
         listed = []
@@ -112,7 +112,7 @@ class Builder:
                     raise BadInput(f"two scripts are called {script.name}, and would share folders; rename one")
                 yield script, row
 
-    def settings(self, script: Script, row: Row) -> dict[str, Setting]:
+    def settings(self, script: Script, row: RunsLine) -> dict[str, Setting]:
         """An option overrides a row's setting, unless that is fixed."""
         usual = {name: Setting(text) for name, text in defaults(script).items()}
         given = {name: Setting(text) for name, text in self.request.given.items()}
@@ -124,7 +124,7 @@ class Builder:
                 raise BadInput(f"--{flag} is set by the sweep, so it cannot follow --; see --help")
         return settings
 
-    def check_all_used(self, rows: list[tuple[Script, Row, dict[str, Setting]]], searched: set[str]) -> None:
+    def check_all_used(self, rows: list[tuple[Script, RunsLine, dict[str, Setting]]], searched: set[str]) -> None:
         """A setting that no script takes is probably a typing mistake."""
         request = self.request
         for axis in request.searched:
@@ -142,7 +142,7 @@ class Builder:
             if not any(for_script(script, {axis: setting}) for script in scripts):
                 raise BadInput(f"{setting.line}: none of these agents has --{axis}")
 
-    def methods(self, script: Script, row: Row, settings: dict[str, Setting]) -> Iterator[Method]:
+    def methods(self, script: Script, row: RunsLine, settings: dict[str, Setting]) -> Iterator[MethodSpec]:
         """One method for each combination of the row's axes."""
         games, seeds = read_games(script, settings["games"]), read_numbers("seeds", settings["seeds"])
         lists = {axis: values_of(script, axis, settings[axis]) for axis in sorted(settings.keys() - NOT_AXES)}
@@ -153,14 +153,14 @@ class Builder:
             given = flags.keys() | flag_values(self.request.extra)
             names_runs = "track" in given and "exp-name" not in given and "exp-name" in script.flags
             by_game = dict.fromkeys(games, seeds)
-            method = Method(script.name, values, flags, self.request.extra, names_runs, os.getcwd(), by_game)
+            method = MethodSpec(script.name, values, flags, self.request.extra, names_runs, os.getcwd(), by_game)
             self.count(len(games) * len(seeds))
             if own := {axis: bounds for axis, bounds in ranges.items() if ":" in values[axis]}:
                 method = replace(method, search=self.search(method, own, settings, row))
             yield method
 
     def flags(
-        self, script: Script, row: Row, settings: dict[str, Setting], values: dict[str, str]
+        self, script: Script, row: RunsLine, settings: dict[str, Setting], values: dict[str, str]
     ) -> dict[str, list[str]]:
         texts = {"preset": settings["preset"].text} if "preset" in settings else {}
         texts |= {flag_of(axis): value for axis, value in values.items()}
@@ -175,7 +175,7 @@ class Builder:
         return flags
 
     def search(
-        self, method: Method, ranges: dict[str, tuple[float, float]], settings: dict[str, Setting], row: Row
+        self, method: MethodSpec, ranges: dict[str, tuple[float, float]], settings: dict[str, Setting], row: RunsLine
     ) -> Search:
         """The trials that the folder already has stay as they are, and further ones are drawn."""
         script = self.scripts[method.script]
@@ -199,7 +199,7 @@ class Builder:
         if self.runs > MAX_RUNS:
             raise BadInput(f"a sweep may have at most {MAX_RUNS:,} runs, and this one has more")
 
-    def with_steps(self, method: Method, row: Row) -> Method:
+    def with_steps(self, method: MethodSpec, row: RunsLine) -> MethodSpec:
         """Asks an agent for the length of its runs, which also checks the method's flags."""
         script = self.scripts[method.script]
         if not script.is_agent:
@@ -220,9 +220,9 @@ class Builder:
         return replace(method, steps=steps)
 
 
-def check_distinct(methods: list[tuple[Method, Row]]) -> None:
+def check_distinct(methods: list[tuple[MethodSpec, RunsLine]]) -> None:
     """Two lines may give one method more games or seeds. With other settings, their runs would share folders."""
-    first: dict[tuple[str, str], Method] = {}
+    first: dict[tuple[str, str], MethodSpec] = {}
     for method, row in methods:
         for game in method.seeds:
             other = first.setdefault((method.name, game), method)
@@ -249,7 +249,7 @@ def ranges_in(script: Script, settings: dict[str, Setting]) -> dict[str, tuple[f
     return ranges
 
 
-def line_to_blame(message: str, row: Row, request: Request) -> str:
+def line_to_blame(message: str, row: RunsLine, request: Request) -> str:
     """The line that sets the flag which an agent's refusal begins with, or else the method's own line."""
     settings = row.unless_given | row.settings | dict.fromkeys(request.given, Setting(""))
     lines = {f"--{flag_of(axis)}": setting.line for axis, setting in settings.items()}

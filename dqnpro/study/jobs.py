@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from dqnpro.run_folder import RunFolder
-from dqnpro.study.model import Code, Method
+from dqnpro.runs.folder import RunFolder
+from dqnpro.study.model import Code, MethodSpec
 from dqnpro.study.values import escaped, flag_values, identity
 
 GPU_PROBE = "import torch; torch.zeros(1, device='cuda').add(1).item()"
@@ -49,7 +49,7 @@ class Planned(NamedTuple):
     state: str
 
 
-def folder_of(method: Method, out: Path) -> Path:
+def folder_of(method: MethodSpec, out: Path) -> Path:
     """The folder that this method already has, however its values were spelled then, or else a new one."""
     path = out / method.parent / method.name
     others = sorted(path.parent.iterdir()) if path.parent.is_dir() and not path.exists() else []
@@ -60,7 +60,7 @@ def run_name(game: str, seed: int) -> str:
     return f"{escaped(game)}__{seed}"
 
 
-def jobs_of(method: Method, code: Code, out: Path, name: str = "") -> list[Job]:
+def jobs_of(method: MethodSpec, code: Code, out: Path, name: str = "") -> list[Job]:
     """The runs of a method that has no ranges left. `name` is that of the searched method that it came from."""
     folder = folder_of(method, out)
     words = [word for flag in method.flags.values() for word in flag]

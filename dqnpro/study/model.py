@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from dqnpro.scripts import Script
+from dqnpro.runs.versions import version
+from dqnpro.scripts.script import Script
 from dqnpro.study.values import escaped, flag_of, flag_words, spelling
-from dqnpro.versions import version
 
 Values = dict[str, int | float]  # a trial's value for each searched axis
 
@@ -19,7 +19,7 @@ class Code:
     name: str
     path: str
     digest: str = ""  # of its bytes, which names the stored copy
-    version: str = ""  # which ignores comments; see dqnpro.versions
+    version: str = ""  # which ignores comments; see dqnpro.runs.versions
     is_agent: bool = False
     device: Literal["flag", "torch", "other"] = "other"  # it has --device, or only imports torch, or neither
 
@@ -46,7 +46,7 @@ class Search:
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodSpec:
     """A script with one value, or one range, on each axis. Its runs differ only in game and seed."""
 
     script: str  # its short name
@@ -64,7 +64,7 @@ class Method:
     def name(self) -> str:
         return "__".join([self.script, *(f"{axis}={escaped(value)}" for axis, value in self.values.items())])
 
-    def settled(self, trial: Values) -> "Method":
+    def settled(self, trial: Values) -> "MethodSpec":
         """The method with these values in place of its ranges, on its test games and seeds."""
         values = {axis: spelling(str(value)) for axis, value in trial.items()}
         flags = {flag_of(axis): flag_words(flag_of(axis), value) for axis, value in values.items()}
@@ -72,7 +72,7 @@ class Method:
         method = replace(self, values=self.values | values, flags=self.flags | flags, steps=self.steps | steps)
         return replace(method, search=None, parent="tuned")
 
-    def trials(self) -> list["Method"]:
+    def trials(self) -> list["MethodSpec"]:
         """One method for each trial, on the tuning games and seeds."""
         if not self.search:
             return []
@@ -83,6 +83,6 @@ class Method:
 @dataclass(frozen=True)
 class Study:
     scripts: dict[str, Code]  # by short name
-    methods: list[Method]  # a name occurs more than once if its games were launched separately
+    methods: list[MethodSpec]  # a name occurs more than once if its games were launched separately
     dimensions: list[str] = field(default_factory=list)  # the searched flags, in the order of their Sobol coordinates
     workers: int = 1  # of the latest launch, from which `dqnpro status` works out the time left

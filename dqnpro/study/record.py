@@ -4,33 +4,16 @@ import json
 import os
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from pydantic import TypeAdapter
 
 from dqnpro.errors import BadInput
-from dqnpro.study.model import Method, Study
+from dqnpro.files import write_json
+from dqnpro.study.model import MethodSpec, Study
 from dqnpro.study.search import ADVICE
 from dqnpro.study.values import identity
 
 FORMAT = 1
-
-
-def write_file(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, and a signal or a full disk leaves no draft behind."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.getpid()}.partial")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    write_file(path, f"{json.dumps(content, indent=2)}\n".encode())
 
 
 def write_study(out: Path, study: Study) -> None:
@@ -63,7 +46,7 @@ def relocated(study: Study, old_out: str, out: Path) -> Study:
 
 def merged(old: Study | None, new: Study) -> Study:
     """All runs of both. Where both have a method on a game, it has the seeds of both and the newer flags."""
-    methods: dict[object, list[Method]] = {}
+    methods: dict[object, list[MethodSpec]] = {}
     for method in [*(old.methods if old else []), *new.methods]:
         entries = methods.setdefault(identity(method.name), [])
         seeds = dict(method.seeds)
@@ -96,6 +79,6 @@ def check_searches(old: Study | None, new: Study, out: Path) -> None:
             raise BadInput(f"{out} holds a search with {options}. {ADVICE}")
 
 
-def without_ranges(method: Method) -> object:
+def without_ranges(method: MethodSpec) -> object:
     ranges = method.search.ranges if method.search else {}
     return identity(replace(method, values=method.values | dict.fromkeys(ranges, ":")).name)

@@ -13,9 +13,9 @@ from statistics import fmean
 from typing import Any
 
 from dqnpro.errors import BadInput
-from dqnpro.run_folder import SCORE
+from dqnpro.runs.folder import SCORE
 from dqnpro.study.jobs import Planned
-from dqnpro.study.model import Method, Values
+from dqnpro.study.model import MethodSpec, Values
 from dqnpro.study.values import axis_of, identity
 
 FORMAT = 1
@@ -23,7 +23,7 @@ ADVICE = "A search can only gain trials and methods, so repeat its options or us
 
 
 @dataclass
-class Trial:
+class PlannedTrial:
     values: Values
     runs: list[Planned]
     state: str = "unfinished"
@@ -31,7 +31,7 @@ class Trial:
     score: float | None = None
 
 
-def read_scores(trial: Trial) -> None:
+def read_scores(trial: PlannedTrial) -> None:
     """A trial's score on a game is the mean final score of its seeds."""
     states = {run.state for run in trial.runs}
     if "diverged" in states:
@@ -46,7 +46,7 @@ def read_scores(trial: Trial) -> None:
         trial.state, trial.scores = ("finished", means) if all(map(math.isfinite, means.values())) else ("diverged", {})
 
 
-def score_trials(trials: list[Trial]) -> None:
+def score_trials(trials: list[PlannedTrial]) -> None:
     """Over several games, each game's scores are scaled from the worst to the best of these trials, and averaged."""
     by_game = defaultdict(list)
     for trial in trials:
@@ -61,7 +61,7 @@ def score_trials(trials: list[Trial]) -> None:
             trial.score = fmean((score - scales[game][0]) / scales[game][1] for game, score in trial.scores.items())
 
 
-def best(trials: list[Trial]) -> int:
+def best(trials: list[PlannedTrial]) -> int:
     """A diverged trial comes last, and a tie goes to the earlier trial."""
     scores = [-math.inf if trial.score is None else trial.score for trial in trials]
     return scores.index(max(scores))
@@ -77,7 +77,7 @@ def read_search(out: Path) -> dict[str, Any]:
     raise BadInput(f"{path} is not the record of a search in format {FORMAT}; restore it, or use another --out")
 
 
-def stored_trials(record: dict[str, Any], method: Method) -> list[Values]:
+def stored_trials(record: dict[str, Any], method: MethodSpec) -> list[Values]:
     for stored in record.get("methods", []):
         if identity(stored["name"]) == identity(method.name):
             return [{axis_of(flag): value for flag, value in trial["values"].items()} for trial in stored["trials"]]

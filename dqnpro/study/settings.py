@@ -4,8 +4,8 @@ from contextlib import chdir, suppress
 from typing import Any
 
 from dqnpro.errors import BadInput
-from dqnpro.run_folder import RunFolder
-from dqnpro.scripts import Script
+from dqnpro.runs.folder import RunFolder
+from dqnpro.scripts.script import Script
 from dqnpro.study.jobs import Job
 
 

@@ -4,10 +4,10 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from dqnpro.run_folder import ENDED, TO_LAUNCH, RunFolder, tally
+from dqnpro.runs.folder import ENDED, TO_LAUNCH, RunFolder, tally
 from dqnpro.study.jobs import Job, Planned, folder_of, in_launch_order, jobs_of
-from dqnpro.study.model import Method, Study
-from dqnpro.study.search import FORMAT, Trial, best, score_trials
+from dqnpro.study.model import MethodSpec, Study
+from dqnpro.study.search import FORMAT, PlannedTrial, best, score_trials
 from dqnpro.study.values import config_name
 
 
@@ -15,7 +15,7 @@ class Survey:
     """`runs` are those of the whole study, or of `only` some methods. A search always chooses from the whole study,
     and its test runs are known once all trials have ended."""
 
-    def __init__(self, study: Study, out: Path, queued: Container[Path], only: list[Method] | None = None) -> None:
+    def __init__(self, study: Study, out: Path, queued: Container[Path], only: list[MethodSpec] | None = None) -> None:
         self.study, self.out, self.queued = study, out, queued
         self.methods = study.methods if only is None else only
         self.seen: dict[Path, Planned] = {}
@@ -31,7 +31,7 @@ class Survey:
         testing = [self.jobs(self.winner(method), method) for method in self.methods if method.name in self.chosen]
         self.runs = [self.look_at(job) for job in in_launch_order(tuning + untuned) + in_launch_order(testing)]
 
-    def jobs(self, settled: Method, method: Method) -> list[Job]:
+    def jobs(self, settled: MethodSpec, method: MethodSpec) -> list[Job]:
         return jobs_of(settled, self.study.scripts[method.script], self.out, method.name)
 
     def look_at(self, job: Job) -> Planned:
@@ -40,12 +40,12 @@ class Survey:
             self.seen[job.folder] = Planned(job, folder, folder.state(job.total, job.folder in self.queued))
         return self.seen[job.folder]
 
-    def trials_of(self, method: Method) -> list[Trial]:
+    def trials_of(self, method: MethodSpec) -> list[PlannedTrial]:
         assert method.search
         runs = [list(map(self.look_at, self.jobs(trial, method))) for trial in method.trials()]
-        return list(map(Trial, method.search.trials, runs))
+        return list(map(PlannedTrial, method.search.trials, runs))
 
-    def winner(self, method: Method) -> Method:
+    def winner(self, method: MethodSpec) -> MethodSpec:
         """The method with the values of its best trial, or of its first while the search goes on."""
         return method.settled(self.trials[method.name][self.chosen.get(method.name, 0)].values)
 
@@ -98,7 +98,7 @@ class Survey:
             "methods": list({method.name: self.record_of(method) for method in self.study.methods}.values()),
         }
 
-    def record_of(self, method: Method) -> dict[str, Any]:
+    def record_of(self, method: MethodSpec) -> dict[str, Any]:
         trials = [
             {
                 "values": {config_name(axis): value for axis, value in trial.values.items()},

@@ -18,7 +18,7 @@ import torch
 import dqn_gym
 import dqn_pro_atari as pro
 from dqnpro.diagnose import snapshots
-from dqnpro.scripts import load_script
+from dqnpro.scripts.script import load_script
 from support.agents import ROOT, changed_copy, shrink_network
 from support.checks import dqnpro
 from support.envs import registered

@@ -31,7 +31,7 @@ def test_status_does_not_import_torch():
 
 def test_a_closed_pipe_ends_a_command_quietly():
     code = (
-        "import sys, dqnpro.__main__ as command; command.COMMANDS['status'] = '__main__', ''\n"
+        "import sys, dqnpro.__main__ as command; sys.modules['dqnpro.commands.status'] = sys.modules['__main__']\n"
         "def main(words): print('a line')\n"
         "sys.exit(command.main(['status']))"
     )

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro import estimate, pilot
-from dqnpro.estimate import cost_of, time_limit
-from dqnpro.estimate.rounds import Timed
+from dqnpro.launch import estimate, pilot
+from dqnpro.launch.estimate import cost_of, time_limit
 from dqnpro.launch.resources import Resources
-from dqnpro.scripts import ROOT
+from dqnpro.launch.rounds import Timed
+from dqnpro.scripts.script import ROOT
 from dqnpro.study.jobs import Job
 from dqnpro.study.model import Code
 from support.launcher import SMALL, assert_refused, in_process

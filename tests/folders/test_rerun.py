@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro.run_folder import RunFolder
-from dqnpro.scripts import ROOT, load_script
-from dqnpro.stored_flags import flag_words
+from dqnpro.runs.folder import RunFolder
+from dqnpro.scripts.script import ROOT, load_script
+from dqnpro.scripts.stored_flags import flag_words
 from support.launcher import SMALL, assert_refused, contents, in_process, pretend_slurm, train_small, value, weights
 from support.reports import DATA, edit_config, fake_run, report
 

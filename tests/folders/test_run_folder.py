@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from dqnpro.errors import BadInput
-from dqnpro.run_folder import RunFolder, find_runs
-from dqnpro.versions import same_code, version
+from dqnpro.runs.folder import RunFolder, find_runs
+from dqnpro.runs.versions import same_code, version
 
 
 def folder_with(*files, rows=(), name="run"):

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro import compute, status
-from dqnpro.scripts import ROOT
+from dqnpro.commands import status
+from dqnpro.runs import compute
+from dqnpro.scripts.script import ROOT
 from support.launcher import assert_refused, contents, hold, in_process, interrupted, pretend_slurm, stand_in, started
 from support.reports import append, fake_run, searched, write_search
 
@@ -92,7 +93,7 @@ def test_a_study_counts_runs_that_never_started_and_so_does_a_copy_without_its_s
     assert shown("copy/stand_in")[0] == counts and shown("copy/stand_in/A-v0__0")[0].startswith("1 runs")
     assert contents("copy") == before
 
-    program = "import sys; from dqnpro.status import main; main(sys.argv[1:]); sys.exit('torch' in sys.modules)"
+    program = "import sys; from dqnpro.commands.status import *; main(sys.argv[1:]); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", program, Path("copy").resolve()], cwd=ROOT, check=True)
 
 

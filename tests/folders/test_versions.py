@@ -2,7 +2,7 @@
 
 import pytest
 
-from dqnpro.versions import checksum
+from dqnpro.runs.versions import checksum
 
 SOURCE = '''
 def loss(x, *, scale=None, **more):

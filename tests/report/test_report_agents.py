@@ -7,8 +7,8 @@ from typing import get_args, get_type_hints
 
 import pytest
 
-from dqnpro.report.algorithms import SCRIPTS, usual
-from dqnpro.report.folders import NOT_SETTINGS
+from dqnpro.runs.algorithms import SCRIPTS, usual
+from dqnpro.runs.reader import NOT_SETTINGS
 from support.reports import FR, ROOT, edit_config, fake_run, methods, pairs, report, table
 
 

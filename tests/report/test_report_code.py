@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro.versions import declare_same, version
+from dqnpro.runs.versions import declare_same, version
 from support.reports import ROOT, edit_config, fake_run, methods, report, table
 
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from dqnpro import compute
 from dqnpro.report.compute import compute_statement
-from dqnpro.report.stored import pair_of, read_pair
+from dqnpro.runs import compute
+from dqnpro.runs.csv_pair import pair_of, read_pair
 from support.reports import edit_config, fake_run, report, searched, table, write_search
 
 HOUR = 3600

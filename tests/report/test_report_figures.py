@@ -6,7 +6,7 @@ import matplotlib
 import pytest
 from pytest import approx
 
-from dqnpro.report.figures import PRINT_FONT_SIZE
+from dqnpro.report.figures.contents import PRINT_FONT_SIZE
 from support.reports import append, curves, fake_run, fake_seeds, legend, report, table
 
 

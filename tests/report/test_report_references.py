@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 from random_play import random_returns
 
-from dqnpro.report.references import SHIPPED, THRESHOLD
+from dqnpro.runs.references import SHIPPED, THRESHOLD
 from support.reports import assert_refused, edit_config, fake_run, report, table
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pytest import approx
 
-from dqnpro.compute import record
+from dqnpro.runs.compute import record
 from support.reports import append, fake_run, fake_seeds, legend, report, table
 
 GAMES = {"Enduro": [0.0, 0.2, 0.4, 2.2], "Freeway": [0.5, 0.6, 0.9, 1.2], "Venture": [3.0, 3.0, 4.0, 6.0]}

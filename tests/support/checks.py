@@ -11,10 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from dqnpro import children
 from dqnpro.__main__ import main
 from dqnpro.check.claims import CLAIMS
-from dqnpro.scripts import load_script
+from dqnpro.scripts import children
+from dqnpro.scripts.script import load_script
 
 
 @contextmanager

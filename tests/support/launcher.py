@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from dqnpro.__main__ import main
-from dqnpro.scripts import ROOT, find_script
+from dqnpro.scripts.script import ROOT, find_script
 
 HOSTILE = "a b;$(touch pwned)'\"`touch pwned`%j*"
 ENVIRONMENT = os.environ | {"PYTHON": sys.executable}

@@ -13,8 +13,9 @@ from unittest import mock
 import pandas as pd
 
 from dqnpro.__main__ import main as dqnpro
+from dqnpro.commands import report as cli
 from dqnpro.games import RANDOM_AND_HUMAN
-from dqnpro.report import cli, figures
+from dqnpro.report.figures import contents as figures
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests/data/report"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from dqnpro.errors import BadInput
-from dqnpro.scripts import ROOT, Flag, find_script
+from dqnpro.scripts.script import ROOT, Flag, find_script
 from support.launcher import stand_in
 
 

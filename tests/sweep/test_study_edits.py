@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro.run_folder import RunFolder
-from dqnpro.scripts import ROOT
-from dqnpro.versions import same_code, version
+from dqnpro.runs.folder import RunFolder
+from dqnpro.runs.versions import same_code, version
+from dqnpro.scripts.script import ROOT
 from support.launcher import (
     SMALL,
     assert_refused,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro.scripts import ROOT
+from dqnpro.scripts.script import ROOT
 from support.launcher import assert_refused, in_process, planned, stand_in, value
 
 STUDY = """\

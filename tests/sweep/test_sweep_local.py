@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro import compute
 from dqnpro.launch import meter
-from dqnpro.run_folder import RunFolder
-from dqnpro.scripts import ROOT
+from dqnpro.runs import compute
+from dqnpro.runs.folder import RunFolder
+from dqnpro.scripts.script import ROOT
 from support.launcher import (
     ENVIRONMENT,
     HOSTILE,

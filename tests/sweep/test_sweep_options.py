@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro.scripts import ROOT
+from dqnpro.scripts.script import ROOT
 from support.launcher import HOSTILE, assert_refused, benchmark, files, in_process, planned, stand_in, starts
 
 

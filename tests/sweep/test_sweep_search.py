@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro.scripts import ROOT
+from dqnpro.scripts.script import ROOT
 from support.launcher import (
     ENVIRONMENT,
     assert_refused,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro.scripts import ROOT, find_script
+from dqnpro.scripts.script import ROOT, find_script
 from support.launcher import (
     SMALL,
     assert_refused,

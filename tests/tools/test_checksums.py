@@ -4,7 +4,7 @@ import json
 
 from checksums import with_todays
 
-from dqnpro.versions import OUR_CHECKSUMS
+from dqnpro.runs.versions import OUR_CHECKSUMS
 
 STORED = json.loads(OUR_CHECKSUMS.read_text())
 

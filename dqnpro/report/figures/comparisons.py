@@ -9,7 +9,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from dqnpro.report import tables
-from dqnpro.report.algorithms import BLUE, RED
 from dqnpro.report.baselines import comparisons
 from dqnpro.report.figures.layout import (
     Draw,
@@ -24,7 +23,8 @@ from dqnpro.report.figures.layout import (
 )
 from dqnpro.report.figures.scores import draw_intervals, panels_by_page, rows_by_page
 from dqnpro.report.methods import Method, having, scale_of, with_results
-from dqnpro.report.references import HUMAN
+from dqnpro.runs.algorithms import BLUE, RED
+from dqnpro.runs.references import HUMAN
 
 SMALLEST_FONT = 4.5  # points
 

@@ -14,8 +14,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from dqnpro.report import intervals, stats
 from dqnpro.report.dopamine import ITERATION, Dopamine, Iterations, scaled_to_rainbow
 from dqnpro.report.figures.layout import GREY, Draw, Drawings, Look, Panels, most_columns, numbered, pages, with_looks
-from dqnpro.report.methods import Method, counted, grouped, having, on_tasks, runs_of, tasks_of, with_results
-from dqnpro.report.runs import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Curve, Run, aligned
+from dqnpro.report.methods import Method, counted, having, on_tasks, runs_of, tasks_of, with_results
+from dqnpro.runs.run import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Curve, Run, aligned, grouped
 
 
 def metric_figure(metric: str) -> str:

@@ -11,7 +11,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dqnpro.report import intervals
-from dqnpro.report.algorithms import PERIOD, SYMBOLS
 from dqnpro.report.figures.layout import (
     GREY,
     Draw,
@@ -24,9 +23,10 @@ from dqnpro.report.figures.layout import (
     scale_suffix,
     with_looks,
 )
-from dqnpro.report.methods import Method, by_scale, counted, grouped, having, on_scale, runs_of, with_results
-from dqnpro.report.references import HUMAN
-from dqnpro.report.runs import Run
+from dqnpro.report.methods import Method, by_scale, counted, having, on_scale, runs_of, with_results
+from dqnpro.runs.algorithms import PERIOD, SYMBOLS
+from dqnpro.runs.references import HUMAN
+from dqnpro.runs.run import Run, grouped
 
 
 class Measure(NamedTuple):

@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from dqnpro.report.algorithms import BLACK, Algorithm
 from dqnpro.report.methods import Method
+from dqnpro.runs.algorithms import BLACK, Algorithm
 
 Draw = Callable[[float | None], Figure]  # takes the width
 Drawings = Iterator[tuple[str, Draw]]  # each under its file's name

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from dqnpro.report import stats, tables
-from dqnpro.report.algorithms import SKY
 from dqnpro.report.figures.curves import covering, games_in, in_legends, interval_caption
 from dqnpro.report.figures.layout import (
     GREY,
@@ -26,6 +25,7 @@ from dqnpro.report.figures.layout import (
     wrapped,
 )
 from dqnpro.report.methods import Method, counted, runs_of
+from dqnpro.runs.algorithms import SKY
 
 
 class Ranges(NamedTuple):

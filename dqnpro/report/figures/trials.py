@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from dqnpro.report.algorithms import BLACK, SYMBOLS
 from dqnpro.report.figures.layout import Drawings, Look, Panels, looks, numbered, pages, text_size
-from dqnpro.report.methods import grouped
 from dqnpro.report.search import Trial
+from dqnpro.runs.algorithms import BLACK, SYMBOLS
+from dqnpro.runs.run import grouped
 
 
 def draw_trials(trials: list[Trial], flag: str, columns: int, width: float | None) -> Figure:

@@ -8,7 +8,7 @@ from pathlib import Path
 from dqnpro.errors import BadInput
 from dqnpro.launch.resources import add_options, not_empty
 from dqnpro.study.build import SEARCH_DEFAULTS, Request
-from dqnpro.study.table import Table, read_study_file
+from dqnpro.study.study_file import StudyFile, read_study_file
 from dqnpro.study.values import SET_FOR_EACH_RUN, axis_of, read_range, split
 
 LISTS = {
@@ -69,9 +69,9 @@ def flag_and_values(text: str) -> tuple[str, str]:
     return axis_of(flag), values
 
 
-def find_table(name: str | None, sweeps: dict[str, Table]) -> Table:
+def find_table(name: str | None, sweeps: dict[str, StudyFile]) -> StudyFile:
     if name is None or name in sweeps:
-        return sweeps[name] if name else Table()
+        return sweeps[name] if name else StudyFile()
     if Path(name).is_dir():
         raise BadInput(f"{name} is a folder; to go on with the study in it, use `dqnpro resume {name}`")
     if not Path(name).exists():
@@ -79,7 +79,7 @@ def find_table(name: str | None, sweeps: dict[str, Table]) -> Table:
     return read_study_file(Path(name))
 
 
-def read_request(options: argparse.Namespace, sweeps: dict[str, Table]) -> Request:
+def read_request(options: argparse.Namespace, sweeps: dict[str, StudyFile]) -> Request:
     """Lists of one name add up, and a range is one more value in its flag's list."""
     table = find_table(options.sweep, sweeps)
     given = {name: text for name in ("preset", "trials") if (text := getattr(options, name))}

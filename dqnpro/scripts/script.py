@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 from dqnpro.errors import BadInput
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 
 
 class Flag(NamedTuple):

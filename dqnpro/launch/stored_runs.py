@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from dqnpro.errors import BadInput
 from dqnpro.games import SUITES
-from dqnpro.launch.output import say
-from dqnpro.report.folders import try_run
-from dqnpro.report.runs import Run
-from dqnpro.report.stored import read_runs_csv
-from dqnpro.run_folder import find_runs
+from dqnpro.runs.csv_pair import read_runs_csv
+from dqnpro.runs.folder import find_runs
+from dqnpro.runs.reader import try_run
+from dqnpro.runs.run import Run
 from dqnpro.study.jobs import run_name
 from dqnpro.study.values import split
+from dqnpro.terminal import say
 
 
 class Source(NamedTuple):

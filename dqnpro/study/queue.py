@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from dqnpro.errors import BadInput
-from dqnpro.launch.output import say
-from dqnpro.run_folder import is_locked
-from dqnpro.scripts import short_name
+from dqnpro.files import write_file
+from dqnpro.runs.folder import is_locked
+from dqnpro.scripts.script import short_name
 from dqnpro.study.jobs import Job
 from dqnpro.study.model import Code
-from dqnpro.study.record import write_file
+from dqnpro.terminal import say
 
 
 def lock(file: IO[Any], seconds: float = 2) -> bool:

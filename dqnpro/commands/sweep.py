@@ -5,16 +5,16 @@ import contextlib
 import sys
 from pathlib import Path
 
+from dqnpro.commands.sweep_options import make_parser, read_request
 from dqnpro.errors import BadInput
 from dqnpro.launch import slurm
 from dqnpro.launch.drop import drop
 from dqnpro.launch.launch import Launch, summary
-from dqnpro.launch.options import make_parser, read_request
-from dqnpro.launch.output import say, show, shown
 from dqnpro.launch.resources import Resources, parse
 from dqnpro.study.build import Builder, Request
 from dqnpro.study.record import read_study
-from dqnpro.study.table import named_sweeps
+from dqnpro.study.study_file import named_sweeps
+from dqnpro.terminal import say, show, shown
 
 
 def plan(request: Request, options: argparse.Namespace) -> Launch:
@@ -31,7 +31,7 @@ def names_nothing(request: Request) -> bool:
 
 
 def folder_status(out: Path) -> int:
-    from dqnpro.status import main as status  # imported late, so that a Slurm task starts sooner
+    from dqnpro.commands.status import main as status  # imported late, so that a Slurm task starts sooner
 
     return status([str(out)])
 

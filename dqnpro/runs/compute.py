@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from dqnpro.run_folder import RunFolder
+from dqnpro.runs.folder import RunFolder
 
 FILE = "compute.jsonl"
 

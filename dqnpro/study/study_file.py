@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dqnpro.errors import BadInput
+from dqnpro.files import read_text
 from dqnpro.study.values import SET_FOR_EACH_RUN, axis_of
-from dqnpro.text import read_text
 
 BENCHMARK = Path(__file__).with_name("benchmark.sh")  # a link in a checkout, and the file itself in a wheel
 KEYWORDS = ("sweep", "runs", "every_run", "unless_given")
@@ -25,7 +25,7 @@ class Setting(NamedTuple):
     shared: bool = True  # it is for every script that has the flag, and not for one alone
 
 
-class Row(NamedTuple):
+class RunsLine(NamedTuple):
     """A `runs` line, with the settings of the lines above it."""
 
     script: str
@@ -35,16 +35,16 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Table:
+class StudyFile:
     name: str = ""
     folder: Path = Path()  # the paths of its scripts are relative to this
-    rows: list[Row] = field(default_factory=list)
+    rows: list[RunsLine] = field(default_factory=list)
     every_run: dict[str, Setting] = field(default_factory=dict)
     unless_given: dict[str, Setting] = field(default_factory=dict)
 
-    def row(self, script: str, own: dict[str, Setting], line: str = "") -> Row:
+    def row(self, script: str, own: dict[str, Setting], line: str = "") -> RunsLine:
         fixed = {axis: setting for axis, setting in (self.every_run | own).items() if setting.fixed}
-        return Row(script, self.every_run | own | fixed, dict(self.unless_given), line)
+        return RunsLine(script, self.every_run | own | fixed, dict(self.unless_given), line)
 
     def add(self, keyword: str, words: list[str], line: str) -> None:
         if keyword == "runs":
@@ -91,24 +91,24 @@ def read_line(text: str) -> tuple[str, list[str]]:
     return keyword, words
 
 
-def named_sweeps() -> dict[str, Table]:
+def named_sweeps() -> dict[str, StudyFile]:
     """benchmark.sh exports its table when it is run. For `dqnpro sweep`, bash is asked for it."""
     ask = ["bash", "-c", 'source "$1" && printf %s "$NAMED_SWEEPS"', "bash", str(BENCHMARK)]
     text = os.environ.get("NAMED_SWEEPS") or os.fsdecode(subprocess.check_output(ask))
-    tables, table = {}, Table()
+    tables, table = {}, StudyFile()
     for content in text.splitlines():
         with blaming(line := f"benchmark.sh, at '{content.strip()}'"):
             keyword, words = read_line(content)
             if keyword == "sweep":
-                table = tables[words[0]] = Table(words[0])
+                table = tables[words[0]] = StudyFile(words[0])
             elif keyword:
                 table.add(keyword, words, line)
     return tables
 
 
-def read_study_file(path: Path) -> Table:
+def read_study_file(path: Path) -> StudyFile:
     """The lines of one sweep. It is named after the file, unless it begins with a `sweep` line."""
-    table = Table(path.stem, path.parent)
+    table = StudyFile(path.stem, path.parent)
     lines: list[tuple[str, str]] = []  # each line's keyword and place
     for number, content in enumerate(read_text(path).splitlines(), start=1):
         with blaming(line := f"{path}, line {number}"):

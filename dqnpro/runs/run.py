@@ -2,17 +2,17 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from dqnpro.compute import Compute
-from dqnpro.report.algorithms import Algorithm, Settings, algorithm_of, settings_of
-from dqnpro.report.references import Reference, built_in_reference
+from dqnpro.runs.compute import Compute
+from dqnpro.runs.algorithms import Algorithm, Settings, algorithm_of, settings_of
+from dqnpro.runs.references import Reference, built_in_reference
 
 BINS = 50
 RETURNS = {"evaluation": "eval/episodic_return", "training": "charts/episodic_return"}
@@ -20,6 +20,16 @@ SYNC_DISTANCE = "charts/target_update_norm"
 DIAGNOSTICS = ("q_bias", "weight_change", "output_change", "churn", "action_gap")  # stored as diagnostics/NAME
 STATES = ("finished", "diverged", "unfinished", "truncated")  # a truncated run finished, but its log breaks off
 ENDED = STATES[:2]
+
+T = TypeVar("T")
+Key = TypeVar("Key", bound=Hashable)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
+    groups: dict[Key, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 class Curve(NamedTuple):

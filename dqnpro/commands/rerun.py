@@ -11,22 +11,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from dqnpro.errors import BadInput
+from dqnpro.files import write_file
 from dqnpro.launch import local, slurm
 from dqnpro.launch.checks import check_launch
-from dqnpro.launch.output import say, shown
-from dqnpro.launch.queue import find_queued
 from dqnpro.launch.resources import Resources, add_options, not_empty, parse
-from dqnpro.report.folders import try_run
-from dqnpro.report.runs import Run
-from dqnpro.rerun.sources import Source, narrowed, read_sources
-from dqnpro.run_folder import ENDED, TO_LAUNCH, RunFolder
-from dqnpro.scripts import Script, load_script
-from dqnpro.stored_flags import flag_words
+from dqnpro.launch.stored_runs import Source, narrowed, read_sources
+from dqnpro.runs.folder import ENDED, TO_LAUNCH, RunFolder
+from dqnpro.runs.reader import try_run
+from dqnpro.runs.run import Run
+from dqnpro.scripts.script import Script, load_script
+from dqnpro.scripts.stored_flags import flag_words
+from dqnpro.scripts.trust import named_scripts, script_for
 from dqnpro.study.jobs import Job
 from dqnpro.study.model import Code, code_of
-from dqnpro.study.record import write_file
-from dqnpro.terminal import print_table
-from dqnpro.trust import named_scripts, script_for
+from dqnpro.study.queue import find_queued
+from dqnpro.terminal import print_table, say, shown
 
 
 def make_parser() -> argparse.ArgumentParser:

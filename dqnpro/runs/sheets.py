@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from dqnpro.errors import BadInput
-from dqnpro.text import read_text
+from dqnpro.files import read_text
 
 FORMULA = re.compile(r"'*\s*[=+@-]")  # a spreadsheet would run text that starts like this, but for an apostrophe
 DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,\d+([eE][-+]?\d+)?")

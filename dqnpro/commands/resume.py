@@ -11,16 +11,16 @@ from dqnpro.errors import BadInput
 from dqnpro.launch import local, slurm
 from dqnpro.launch.checks import check_launch, check_stored
 from dqnpro.launch.launch import Launch, study_lock
-from dqnpro.launch.output import say, show, shown
-from dqnpro.launch.queue import find_queued
 from dqnpro.launch.resources import Resources, add_options, parse
-from dqnpro.run_folder import TO_LAUNCH, RunFolder
-from dqnpro.scripts import Script, load_script
-from dqnpro.stored_flags import flag_words
+from dqnpro.runs.folder import TO_LAUNCH, RunFolder
+from dqnpro.scripts.script import Script, load_script
+from dqnpro.scripts.stored_flags import flag_words
 from dqnpro.study.jobs import Job, Planned
 from dqnpro.study.model import Study, code_of
+from dqnpro.study.queue import find_queued
 from dqnpro.study.record import read_study
 from dqnpro.study.survey import Survey
+from dqnpro.terminal import say, show, shown
 
 
 def runnable_here(study: Study) -> Study:

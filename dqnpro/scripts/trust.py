@@ -4,10 +4,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from dqnpro.errors import BadInput
-from dqnpro.run_folder import RunFolder
-from dqnpro.versions import our_scripts
-
-ROOT = Path(__file__).resolve().parents[1]
+from dqnpro.runs.folder import RunFolder
+from dqnpro.runs.versions import our_scripts
+from dqnpro.scripts.script import ROOT
 
 
 def named_scripts(paths: list[Path]) -> dict[str, Path]:

@@ -6,13 +6,13 @@ import tempfile
 import textwrap
 from pathlib import Path
 
-from dqnpro import children
 from dqnpro.check import watch
 from dqnpro.check.claims import CLAIMS, Claim
 from dqnpro.check.record import NotRun
 from dqnpro.check.runs import STEPS, STOP, TINY, Runs
 from dqnpro.errors import BadInput
-from dqnpro.scripts import Script, find_script
+from dqnpro.scripts import children
+from dqnpro.scripts.script import Script, find_script
 
 NAMES = ("train", "play", "Agent", "Replay", "BadInput", "Stopped", "epsilon_greedy", "is_cuda")  # what is used of it
 INDENT = 9 * " "

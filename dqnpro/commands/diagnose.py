@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from dqnpro import children
 from dqnpro.diagnose.folders import diagnose
+from dqnpro.scripts import children
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dqnpro.compute import recorded
-from dqnpro.report.algorithms import Settings, usual
-from dqnpro.report.runs import BINS, DIAGNOSTICS, ENDED, RETURNS, SYNC_DISTANCE, Curve, Run, Tuning, binned
-from dqnpro.run_folder import HIT_STEP_LIMIT, Config, Log, RunFolder
-from dqnpro.versions import version
+from dqnpro.runs.compute import recorded
+from dqnpro.runs.algorithms import Settings, usual
+from dqnpro.runs.run import BINS, DIAGNOSTICS, ENDED, RETURNS, SYNC_DISTANCE, Curve, Run, Tuning, binned
+from dqnpro.runs.folder import HIT_STEP_LIMIT, Config, Log, RunFolder
+from dqnpro.terminal import Note
+from dqnpro.runs.versions import version
 
-Note = Callable[[str], None]  # takes a remark for the user
 NOT_SETTINGS = """format algorithm run_id versions defaults environment env_versions threads env_id seed exp_name
     run_dir eval_model checkpoint_frequency keep_checkpoint snapshot_frequency save_model capture_video device cuda
     cuda_graphs torch_deterministic tensorboard track wandb_project_name wandb_entity wandb_group""".split()

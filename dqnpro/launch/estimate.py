@@ -9,15 +9,14 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from dqnpro.compute import gpu_name, processor_name
 from dqnpro.errors import BadInput
-from dqnpro.estimate.rounds import Timed, time_pilots
 from dqnpro.games import RANDOM_AND_HUMAN
-from dqnpro.launch.output import say
 from dqnpro.launch.resources import Resources
-from dqnpro.run_folder import RunFolder
+from dqnpro.launch.rounds import Timed, time_pilots
+from dqnpro.runs.compute import gpu_name, processor_name
+from dqnpro.runs.folder import RunFolder
 from dqnpro.study.jobs import Job
-from dqnpro.terminal import duration, print_table, size
+from dqnpro.terminal import duration, print_table, say, size
 
 WARNING_SECONDS = 90  # a Slurm task stops this long before its time limit
 

@@ -15,21 +15,22 @@ import tyro
 from tqdm import tqdm
 
 from dqnpro.errors import BadInput
-from dqnpro.report import at_step, figures, inputs, output, tables
+from dqnpro.report import at_step, inputs, output, tables
 from dqnpro.report.baselines import comparisons
 from dqnpro.report.compute import compute_statement
 from dqnpro.report.dopamine import read_dopamine
+from dqnpro.report.figures import contents as figures
 from dqnpro.report.figures.curves import metric_figure
-from dqnpro.report.folders import Note
 from dqnpro.report.gaps import note_gaps
 from dqnpro.report.methods import Method, runs_of
 from dqnpro.report.naming import arranged, methods_of
 from dqnpro.report.printed import print_report
 from dqnpro.report.published import on_shared_games, published_methods
 from dqnpro.report.reference_file import with_references
-from dqnpro.report.runs import Run
 from dqnpro.report.search import trials_of, without_copies
-from dqnpro.report.stored import write_pair
+from dqnpro.runs.csv_pair import write_pair
+from dqnpro.runs.run import Run
+from dqnpro.terminal import Note
 
 Names = Annotated[tuple[tuple[str, ...], ...], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="NAME [NAME ...]")]
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from unittest import mock
 
-from dqnpro.scripts import ROOT, load_script
+from dqnpro.scripts.script import ROOT, load_script
 
 # These take seconds to import, so a server imports them once and every child is a fork of that server.
 LIBRARIES = ["torch._dynamo", "stable_baselines3", "ale_py", "cv2", "pydantic.type_adapter", "tyro", "filelock"]

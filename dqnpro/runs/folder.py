@@ -16,10 +16,10 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from dqnpro.errors import BadInput
-from dqnpro.versions import SAME_CODE, same_code, version
+from dqnpro.runs.versions import SAME_CODE, same_code, version
 
 Config = dict[str, Any]
-Row = dict[str, Any]  # one line of metrics.jsonl
+LogRow = dict[str, Any]  # one line of metrics.jsonl
 
 FORMAT = 1
 STATES = ("finished", "diverged", "running", "queued", "stopped", "failed", "new")
@@ -37,14 +37,14 @@ class Log(NamedTuple):
     lines: list[str]
     torn: bool  # a last line was half written, and is left out
 
-    def rows(self, metric: str, at_most: int | None = None) -> list[Row]:
+    def rows(self, metric: str, at_most: int | None = None) -> list[LogRow]:
         """The rows that have this metric, evenly thinned if there are too many."""
         key = json.dumps(metric)
         found = [line for line in self.lines if key in line]
         found = found[:: 1 + len(found) // at_most] if at_most else found
         return [row for row in json.loads(f"[{','.join(found)}]") if metric in row]
 
-    def latest_rows(self, metric: str) -> Iterator[Row]:
+    def latest_rows(self, metric: str) -> Iterator[LogRow]:
         """The rows that have this metric, from the last one backwards. Each is parsed only when it is asked for."""
         key = json.dumps(metric)
         for line in reversed(self.lines):
@@ -149,7 +149,7 @@ class RunFolder:
         return [self.path / name for name in names]
 
     def versions(self) -> list[str]:
-        """The versions of its script that it has run under, oldest first. See dqnpro.versions."""
+        """The versions of its script that it has run under, oldest first. See dqnpro.runs.versions."""
         return list(dict.fromkeys(version(path.read_bytes()) for path in self.scripts()))
 
     def same_code(self) -> set[str]:

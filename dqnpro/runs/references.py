@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from dqnpro.games import RANDOM_AND_HUMAN
-from dqnpro.report.algorithms import Settings, protocol_of
+from dqnpro.runs.algorithms import Settings, protocol_of
 
 # The scales, as tables and axes name them before the word "score". Scores on two scales are never averaged.
 HUMAN = "human-normalised"

@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from dqnpro.scripts import load_script
+from dqnpro.scripts.script import load_script
 
 SECONDS = {"random": 0.5, "greedy": 1.0, "warm_up": 0.5, "learning": 5.0}
 WARM_UP_UPDATES = 12  # a CUDA graph is captured at the 11th

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from dqnpro.errors import BadInput
 from dqnpro.launch.local import Workers
-from dqnpro.launch.output import say
+from dqnpro.launch.pilot import SECONDS, Pilot
 from dqnpro.launch.resources import Resources
-from dqnpro.pilot import SECONDS, Pilot
-from dqnpro.scripts import ROOT
+from dqnpro.scripts.script import ROOT
 from dqnpro.study.jobs import Job
+from dqnpro.terminal import say
 
 
 class Timed(NamedTuple):
@@ -39,7 +39,7 @@ def environment_for(slot: int, resources: Resources, at_once: int) -> dict[str, 
 def start(job: Job, folder: Path, environment: dict[str, str], on_gpu: bool) -> subprocess.Popen[bytes]:
     folder.mkdir()
     _, *script_and_flags = job._replace(folder=folder / "run").commands(on_gpu)[-1]
-    command = [sys.executable, "-P", "-m", "dqnpro.pilot", str(folder), json.dumps(SECONDS), *script_and_flags]
+    command = [sys.executable, "-P", "-m", "dqnpro.launch.pilot", str(folder), json.dumps(SECONDS), *script_and_flags]
     with (folder / "log").open("wb") as log:
         return subprocess.Popen(command, cwd=job.cwd, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
