@@ -2,6 +2,8 @@
 VENV ?= .venv
 BIN = $(VENV)/bin
 PYTEST = "$(BIN)/python" -m pytest
+SCRIPTS = $(addsuffix .py,$(shell python3 -c "import tomllib; \
+  print(*tomllib.load(open('pyproject.toml', 'rb'))['tool']['setuptools']['py-modules'])"))
 
 .PHONY: setup test test-games test-gpu test-slurm bench gpu-check lint sync
 
@@ -38,11 +40,11 @@ gpu-check: test-gpu
 	"$(BIN)/python" tools/speed.py --parts peer step parallel --rounds 1
 
 lint: setup
-	"$(BIN)/ruff" check .
-	"$(BIN)/ruff" format --check .
-	"$(BIN)/mypy" $(wildcard *.py) dqnpro tools
+	"$(BIN)/ruff" check $(SCRIPTS) dqnpro tools tests
+	"$(BIN)/ruff" format --check $(SCRIPTS) dqnpro tools tests
+	"$(BIN)/mypy" $(SCRIPTS) dqnpro tools
 	"$(BIN)/lint-imports" --no-logo
-	"$(BIN)/shellcheck" .ci/run $(wildcard *.sh tools/*.sh)
+	"$(BIN)/shellcheck" .ci/run benchmark.sh
 
 # Copies the runtime from dqn_atari.py to the other agents, and records their checksums.
 sync:

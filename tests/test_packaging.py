@@ -13,12 +13,13 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from dqnpro.runs import algorithms
 from dqnpro.runs.folder import RunFolder, find_runs
 from dqnpro.scripts.script import ROOT
 from support.launcher import pretend_slurm
 
-SCRIPTS = sorted(ROOT.glob("*.py"))
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+SCRIPTS = [ROOT / f"{name}.py" for name in PROJECT["tool"]["setuptools"]["py-modules"]]
 
 
 @pytest.mark.parametrize("path", [path for path in SCRIPTS if path.stem != "plot_results"], ids=lambda path: path.stem)
@@ -39,7 +40,10 @@ def test_a_script_declares_all_that_it_imports_and_has_a_command(path):
         assert {name.replace("_", "-") for name in distributions[module]} & {Requirement(x).name for x in declared}
 
     assert PROJECT["project"]["scripts"][path.stem.replace("_", "-")] == f"{path.stem}:main"
-    assert path.stem in PROJECT["tool"]["setuptools"]["py-modules"]
+
+
+def test_every_agent_is_installed():
+    assert algorithms.SCRIPTS.keys() <= {path.stem for path in SCRIPTS}
 
 
 def test_the_pinned_versions_are_within_the_ranges():

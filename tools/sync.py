@@ -11,6 +11,9 @@ import re
 import sys
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from dqnpro.runs.algorithms import SCRIPTS
+
 BASE = "dqn_atari.py"
 # By agent, the file that each of its other sections comes from. Where that is the agent itself, it owns the section.
 SOURCES = {
@@ -49,7 +52,7 @@ def synced(agent: str) -> str:
 
 def main() -> None:
     """Nothing is written unless every agent can be. Each change is printed, so a misplaced edit is not lost."""
-    agents = sorted(path.name for pattern in ("*_atari.py", "*_gym.py") for path in Path().glob(pattern))
+    agents = [f"{script}.py" for script in SCRIPTS]
     try:
         texts = {agent: synced(agent) for agent in agents}
     except ValueError as error:

@@ -50,6 +50,13 @@ def test_an_edit_reaches_the_agents_that_take_its_section_and_so_does_its_undoin
     assert not changed()
 
 
+def test_a_users_copy_is_left_alone():
+    mine = ORIGINAL["dqn_atari.py"].replace("class Run:", "class Run:  # mine")
+    Path("my_atari.py").write_text(mine)
+    sync.main()
+    assert Path("my_atari.py").read_text() == mine
+
+
 def test_an_edit_in_the_wrong_file_is_printed_as_it_is_undone(capsys):
     edit("dqn_pro_atari.py", "class Run:", "class MyRun:")
     sync.main()
