@@ -14,14 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dqnpro.runs.compute import Compute
 from dqnpro.errors import BadInput
-from dqnpro.terminal import Note
+from dqnpro.runs.compute import Compute
 from dqnpro.runs.reader import comparable
-from dqnpro.runs.run import grouped
-from dqnpro.runs.run import RETURNS, STATES, Curve, Run, Tuning
+from dqnpro.runs.run import RETURNS, STATES, Curve, Run, Tuning, grouped
 from dqnpro.runs.sheets import Row, read_lines, read_rows, write_csv
 from dqnpro.runs.versions import named
+from dqnpro.terminal import Note
 
 # Every release has written the first columns. The others came later, or are written only for people to read.
 RUN_COLUMNS = """run game seed state score q last_evals returns last_step points folder algorithm script_crc changed

@@ -1,6 +1,11 @@
 """The one reader of a run's folder: its config, state, progress, scores and code version.
 
-It imports only the standard library, and reads no more than it is asked for, since a sweep may have 16,000 runs.
+    METHOD/label.json          the name that a study file gave the method
+    METHOD/GAME__SEED/
+        config.json, metrics.jsonl, script.py, checkpoint.pt, model.pt, diverged    from the agent
+        log, threads, code.jsonl, compute.jsonl, failed                             from the launcher
+
+It reads no more than it is asked for, since a sweep may have 16,000 runs.
 """
 
 import fcntl
@@ -8,7 +13,7 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -29,6 +34,7 @@ SCORE = "eval/episodic_return"
 HIT_STEP_LIMIT = "hit_step_limit"  # under charts/ or eval/: the agent's own default limit truncated this episode
 NEEDED = {"algorithm": str, "env_id": str, "seed": int, "total_timesteps": int}  # every agent's config has these
 TAIL_BYTES = 65536
+SCRIPT = "__main__"  # the script's key in code.jsonl
 
 
 class Log(NamedTuple):
@@ -98,9 +104,17 @@ class RunFolder:
         """One of ENDED, or None. A run that finished at fewer steps than `total` has not ended."""
         if "diverged" in self.files:  # even beside a model: the agent, too, refuses to go on from there
             return "diverged"
-        if "model.pt" in self.files and (total is None or self.total is None or self.total >= total):
-            return "finished"
-        return None
+        is_long_enough = total is None or self.total is None or self.total >= total
+        return "finished" if is_long_enough and ("model.pt" in self.files or self.was_copied_without_model()) else None
+
+    def was_copied_without_model(self) -> bool:
+        """Whether the log holds the final scores, and no checkpoint says that the agent has work left."""
+        if "checkpoint.pt" in self.files or self.total is None:
+            return False
+        last_metric = SCORE if self.config.get("eval_episodes", 1) else "charts/SPS"
+        with suppress(OSError, ValueError, KeyError):
+            return next(self.log(TAIL_BYTES).latest_rows(last_metric), {}).get("global_step") == self.total
+        return False
 
     def state(self, total: int | None = None, queued: bool = False) -> str:
         """One of STATES. `queued` says that a launch which is under way has this run on its list."""
@@ -149,8 +163,34 @@ class RunFolder:
         return [self.path / name for name in names]
 
     def versions(self) -> list[str]:
-        """The versions of its script that it has run under, oldest first. See dqnpro.runs.versions."""
-        return list(dict.fromkeys(version(path.read_bytes()) for path in self.scripts()))
+        """The versions of its code that it has run under, oldest first. See dqnpro.runs.versions.
+
+        The agent keeps only its script. Where that imports the user's modules, the launcher's record covers those.
+        """
+        recorded = [code[SCRIPT] for code in self.launched_code()]
+        versions = []
+        for path in self.scripts():
+            own = version(path.read_bytes())
+            versions += [both for both in recorded if both.startswith(f"{own}.")] or [own]
+        return list(dict.fromkeys(versions or recorded))
+
+    def launched_code(self) -> list[dict[str, str]]:
+        """For each launch, the version of the script's code under SCRIPT, and of the environment's under its module."""
+        return self.records("code.jsonl")
+
+    def records(self, name: str) -> list[dict[str, Any]]:
+        """The lines of one of the launcher's files. A line that a kill tore is skipped."""
+        records = []
+        for line in (self.path / name).read_bytes().splitlines() if name in self.files else []:
+            with suppress(ValueError):
+                records.append(json.loads(line))
+        return records
+
+    def label(self) -> dict[str, Any] | None:
+        """Its method's `label` in the study file, and the `flags` that the file's line varies."""
+        with suppress(OSError, ValueError):
+            return json.loads((self.path.parent / "label.json").read_bytes())
+        return None
 
     def same_code(self) -> set[str]:
         """The versions that launches of its sweep declared the same as one of its own."""
@@ -175,19 +215,26 @@ def is_locked(path: Path) -> bool:
     return False
 
 
-def find_runs(root: Path) -> list[Path]:
-    """The folders with a config.json, at any depth. Links are followed, and no folder is entered twice."""
-    found, seen = [], set()
-    for folder, inner, files in os.walk(root, followlinks=True):
+def folders_in(root: Path, on_error: Callable[[OSError], None] | None = None) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder at any depth, with its files' names. Links are followed, and no folder is entered twice."""
+    seen = set()
+    for folder, inner, files in os.walk(root, onerror=on_error, followlinks=True):
         status = os.stat(folder)
         if (status.st_dev, status.st_ino) in seen:
             inner.clear()
             continue
         seen.add((status.st_dev, status.st_ino))
-        inner.sort()
-        if "config.json" in files:
-            found.append(Path(folder))
-    return found
+        inner[:] = sorted(name for name in inner if not is_kept_code(name, inner))
+        yield Path(folder), files
+
+
+def is_kept_code(name: str, neighbours: Collection[str]) -> bool:
+    """The code that a launch kept holds no run, and may have links to the user's other folders."""
+    return name == "code" and "launches" in neighbours
+
+
+def find_runs(root: Path) -> list[Path]:
+    return [folder for folder, files in folders_in(root) if "config.json" in files]
 
 
 def tally(states: Collection[str]) -> str:

@@ -5,17 +5,17 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from dqnpro.runs.compute import recorded
 from dqnpro.runs.algorithms import Settings, usual
-from dqnpro.runs.run import BINS, DIAGNOSTICS, ENDED, RETURNS, SYNC_DISTANCE, Curve, Run, Tuning, binned
+from dqnpro.runs.compute import recorded
 from dqnpro.runs.folder import HIT_STEP_LIMIT, Config, Log, RunFolder
-from dqnpro.terminal import Note
+from dqnpro.runs.run import BINS, DIAGNOSTICS, ENDED, RETURNS, SYNC_DISTANCE, Curve, Run, Tuning, binned
 from dqnpro.runs.versions import version
+from dqnpro.terminal import Note
 
 NOT_SETTINGS = """format algorithm run_id versions defaults environment env_versions threads env_id seed exp_name
     run_dir eval_model checkpoint_frequency keep_checkpoint snapshot_frequency save_model capture_video device cuda

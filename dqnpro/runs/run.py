@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from dqnpro.runs.compute import Compute
 from dqnpro.runs.algorithms import Algorithm, Settings, algorithm_of, settings_of
+from dqnpro.runs.compute import Compute
 from dqnpro.runs.references import Reference, built_in_reference
 
 BINS = 50

@@ -7,6 +7,7 @@ from typing import Any
 from dqnpro.runs.folder import ENDED, TO_LAUNCH, RunFolder, tally
 from dqnpro.study.jobs import Job, Planned, folder_of, in_launch_order, jobs_of
 from dqnpro.study.model import MethodSpec, Study
+from dqnpro.study.record import read_study
 from dqnpro.study.search import FORMAT, PlannedTrial, best, score_trials
 from dqnpro.study.values import config_name
 
@@ -120,3 +121,9 @@ class Survey:
             "chosen": self.chosen.get(method.name),
             "test_folder": test_folder,
         }
+
+
+def planned_runs(out: Path) -> list[Job]:
+    """The runs that the folder's study asks for, if it has one."""
+    study = read_study(out)
+    return [run.job for run in Survey(study, out, queued=()).runs] if study else []
