@@ -46,7 +46,6 @@ lint: setup
 	"$(BIN)/lint-imports" --no-logo
 	"$(BIN)/shellcheck" .ci/run benchmark.sh
 
-# Copies the runtime from dqn_atari.py to the other agents, and records their checksums.
-sync:
-	python3 tools/sync.py
-	python3 tools/checksums.py
+# Carries the changes of dqn_atari.py to the other agents, and adds their new versions to the history.
+sync: setup
+	"$(BIN)/python" tools/sync.py

@@ -1,18 +1,23 @@
-"""Keep the agents' runtime the same. In it, a section runs from one "# ---- Name ----" heading to the next.
+"""Carries the changes of dqn_atari.py to the other agents, and adds their new versions to the history.
 
-Each agent gets the sections of dqn_atari.py, in its order, except for those that SOURCES takes from elsewhere.
-The algorithm, above the line of = signs, is written by hand in every agent.
+The algorithm, above the line of = signs, differs between agents. What has changed there since the last sync is merged
+into each, except where the agent has text of its own.
 
-    python tools/sync.py
+The runtime is copied. In it, a section runs from one "# ---- Name ----" heading to the next. Each agent gets the
+sections of dqn_atari.py, in its order, except for those that SOURCES takes from elsewhere.
 """
 
 import difflib
 import re
 import sys
+import tomllib
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+from history import record
+
 from dqnpro.runs.algorithms import SCRIPTS
+from dqnpro.runs.history import current
+from dqnpro.scripts.merge import CONFLICT, merge
 
 BASE = "dqn_atari.py"
 # By agent, the file that each of its other sections comes from. Where that is the agent itself, it owns the section.
@@ -33,8 +38,13 @@ def read(name: str) -> tuple[str, dict[str, str]]:
     return top, sections
 
 
-def synced(agent: str) -> str:
-    top, present = read(agent)
+def merged_algorithm(agent: str) -> str:
+    last_synced = HEADING.split(current()[Path(BASE).stem].source)[0]
+    return merge(read(agent)[0], last_synced, read(BASE)[0], (agent, f"{BASE} at the last sync", BASE))
+
+
+def copied_runtime(agent: str) -> str:
+    present = read(agent)[1]
     sections, sources = read(BASE)[1], SOURCES.get(agent, {})
     order = list(sections)
     for name, source in sources.items():
@@ -47,21 +57,28 @@ def synced(agent: str) -> str:
         sections[name] = theirs[name]
     if strays := present.keys() - sections.keys():
         raise ValueError(f"{agent} has the section '{min(strays)}', which is neither in {BASE} nor in SOURCES")
-    return top + "".join(sections[name] for name in order)
+    return "".join(sections[name] for name in order)
 
 
 def main() -> None:
     """Nothing is written unless every agent can be. Each change is printed, so a misplaced edit is not lost."""
-    agents = [f"{script}.py" for script in SCRIPTS]
     try:
-        texts = {agent: synced(agent) for agent in agents}
+        texts = {agent: merged_algorithm(f"{agent}.py") + copied_runtime(f"{agent}.py") for agent in SCRIPTS}
     except ValueError as error:
         sys.exit(f"error: {error}")
+    release = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["project"]["version"]
     for agent, text in texts.items():
-        old = Path(agent).read_text(encoding="utf-8")
-        sys.stdout.writelines(difflib.unified_diff(old.splitlines(True), text.splitlines(True), agent, agent, n=0))
-        if text != old:
-            Path(agent).write_text(text, encoding="utf-8")
+        path = Path(f"{agent}.py")
+        old, new = path.read_text(encoding="utf-8"), CONFLICT.sub(r"\1", text)
+        changes = difflib.unified_diff(old.splitlines(True), new.splitlines(True), path.name, path.name, n=0)
+        sys.stdout.writelines(changes)
+        if new != old:
+            path.write_text(new, encoding="utf-8")
+        record(agent, release, new)
+    for agent, text in texts.items():
+        for conflict in CONFLICT.finditer(text):
+            print(f"warning: {agent}.py keeps its own text here; edit it if it needs the change", file=sys.stderr)
+            print(conflict[0], file=sys.stderr)
 
 
 if __name__ == "__main__":

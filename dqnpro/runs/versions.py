@@ -1,12 +1,11 @@
 """Which code is ours, and which edits are the same.
 
 A script's version is a checksum that ignores comments and layout. Every version of one of our own scripts is called by
-the script's name instead. tools/checksums.py imports this module, so it needs only the standard library.
+the script's name instead.
 """
 
 import ast
 import json
-import os
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,8 +13,9 @@ from functools import cache
 from pathlib import Path
 
 from dqnpro.errors import BadInput
+from dqnpro.files import write_json
+from dqnpro.runs import history
 
-OUR_CHECKSUMS = Path(__file__).with_name("checksums.json")  # for each of our scripts, every version that it has had
 SAME_CODE = "same_code.json"  # in a sweep's folder: the groups of versions that --pool-code declared the same
 
 
@@ -44,8 +44,7 @@ def checksum(source: bytes) -> str:
 @cache
 def our_scripts() -> dict[str, str]:
     """The name of the script that each of our checksums belongs to."""
-    table = json.loads(OUR_CHECKSUMS.read_bytes())
-    return {known: script for script, checksums in table.items() for known in checksums}
+    return {entry["checksum"]: entry["agent"] for entry in history.entries()}
 
 
 def named(code: str) -> str:
@@ -81,7 +80,4 @@ def same_code(out: Path) -> list[set[str]]:
 
 def declare_same(out: Path, versions: Iterable[str]) -> None:
     groups = merged([*same_code(out), versions])
-    out.mkdir(parents=True, exist_ok=True)
-    draft = out / f".{SAME_CODE}.{os.getpid()}"
-    draft.write_text(json.dumps([sorted(group) for group in groups]) + "\n")
-    draft.replace(out / SAME_CODE)
+    write_json(out / SAME_CODE, [sorted(group) for group in groups])
