@@ -21,6 +21,8 @@ COMMANDS = {
     "rerun": "repeat a stored run",
     "diagnose": "measure Q bias, churn and more at the snapshots of runs",
     "report": "turn runs into the tables and figures of a paper",
+    "upgrade": "bring your changed copy of an agent to this release",
+    "port": "make the edits of your copy to another of our agents",
 }
 
 

@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 
 from dqnpro.runs import algorithms
 from dqnpro.runs.folder import RunFolder, find_runs
+from dqnpro.runs.history import originals
 from dqnpro.scripts.script import ROOT
 from support.launcher import pretend_slurm
 
@@ -70,10 +71,13 @@ runs dqn_gym c=0.1
 """
 
 
-def test_a_study_is_submitted_resumed_reported_and_repeated_from_a_wheel():
+def test_from_a_wheel_a_study_is_submitted_resumed_reported_and_repeated_and_a_copy_is_upgraded():
     source = Path("source")  # a copy, since building leaves files behind
     shutil.copytree(ROOT / "dqnpro", source / "dqnpro", symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
-    for path in [*SCRIPTS, *(ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE", "benchmark.sh"))]:
+    for path in [
+        *SCRIPTS,
+        *(ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE", "CHANGELOG.md", "benchmark.sh")),
+    ]:
         shutil.copy(path, source)
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index", "--no-compile"]
     subprocess.run([*pip, "--target", "site", "./source"], check=True)
@@ -97,3 +101,9 @@ def test_a_study_is_submitted_resumed_reported_and_repeated_from_a_wheel():
     dqnpro("rerun figures/runs.csv --out again")
     first, again = (RunFolder(*find_runs(Path(out))).final_score() for out in ("runs/paper", "again"))
     assert first == again > 0
+
+    old = next(x for x in originals() if str(x) == "dqn_gym.py of 0.3.0")
+    Path("mine.py").write_text(old.source)
+    printed = dqnpro("upgrade mine.py")
+    assert "0.4.0: Intervals over games" in printed and str(Path("site").resolve()) in printed
+    assert Path("mine.py").read_text() == Path("site/dqn_gym.py").read_text()
