@@ -11,11 +11,11 @@ import pandas as pd
 import four_rooms_fr as maze
 from dqnpro.errors import BadInput
 from dqnpro.report.intervals import difference, mean_and_margin
-from dqnpro.report.methods import Method, counted, having, on_tasks, runs_of, tasks_of
-from dqnpro.report.naming import methods_of
-from dqnpro.report.search import trials_of
-from dqnpro.report.tables import bounded, chance, summary_table
-from dqnpro.report.typeset import decimals
+from dqnpro.report.methods.method import Method, counted, having, on_tasks, runs_of, tasks_of
+from dqnpro.report.methods.naming import methods_of
+from dqnpro.report.methods.search import trials_of
+from dqnpro.report.tables.results import bounded, chance, summary_table
+from dqnpro.report.tables.typeset import decimals
 from dqnpro.runs.algorithms import PERIOD, describe
 from dqnpro.runs.csv_pair import pair_of, read_pair
 from dqnpro.runs.run import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Run, grouped

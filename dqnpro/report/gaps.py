@@ -1,8 +1,8 @@
 """Notes on what a report lacks or keeps apart."""
 
-from dqnpro.report.at_step import score_name
-from dqnpro.report.baselines import note_missing_baselines
-from dqnpro.report.methods import Method, by_protocol, on_scale, runs_of, tasks_of, with_results
+from dqnpro.report.methods.baselines import comparisons
+from dqnpro.report.methods.method import Method, by_protocol, by_task, on_scale, runs_of, tasks_of, with_results
+from dqnpro.report.scoring import score_name
 from dqnpro.runs.run import grouped
 from dqnpro.terminal import Note
 
@@ -28,6 +28,15 @@ def note_code(method: Method, note: Note) -> None:
             note(f"{method.name} pools stored runs whose script.py differs, since their runs.csv has no code version")
 
 
+def note_missing_baselines(methods: list[Method], note: Note) -> None:
+    """Notes the methods that are in no comparison, though the report has other algorithms to compare them with."""
+    compared = {method.name for pair in comparisons(methods) for method in pair}
+    for comparable in by_protocol(with_results(methods)).values():
+        alone = [method.name for method in comparable if method.name not in compared]
+        if alone and len({method.algorithm for method in comparable}) > 1:
+            note(f"difference.csv leaves out {', '.join(alone)}: no baseline was found; name one with --baseline")
+
+
 def note_gaps(methods: list[Method], at: int | None, note: Note) -> None:
     if at:
         note(f"the tables score each run by its mean {score_name(at)}; runs.csv and the curves ignore --at")
@@ -38,7 +47,7 @@ def note_gaps(methods: list[Method], at: int | None, note: Note) -> None:
     note_unscored(methods, at, note)
     played = {protocol: set(tasks_of(with_results(own))) for protocol, own in protocols.items()}
     for method in methods:
-        if missing := sorted(played[method.protocol] - method.by_task().keys()):
+        if missing := sorted(played[method.protocol] - by_task(method.runs).keys()):
             note(f"{method.name} is missing {', '.join(missing)}; its figures cover the games that it has")
         note_code(method, note)
         if count := sum(run.diverged for run in method.runs):

@@ -1,13 +1,9 @@
 """What a run's flags say about it: its algorithm, its settings and its protocol."""
 
 import math
-import zlib
 from typing import Any, NamedTuple
 
 Settings = dict[str, Any]  # by the flag's name in config.json
-
-BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
-USERS_COLOURS = ("#882255", "#999933", "#332288", "#8C510A", "#AA4499")
 
 
 class Algorithm(NamedTuple):
@@ -21,18 +17,8 @@ class Algorithm(NamedTuple):
 
     @property
     def name(self) -> str:
-        if self in ALGORITHMS:
-            return ALGORITHMS[self][0]
         stem = self.base.removesuffix(".py")
-        return self.base if any(stem == name for name, _ in ALGORITHMS.values()) else stem
-
-    @property
-    def colour(self) -> str:
-        return (
-            ALGORITHMS[self][1]
-            if self in ALGORITHMS
-            else USERS_COLOURS[zlib.crc32(self.name.encode()) % len(USERS_COLOURS)]
-        )
+        return ALGORITHMS.get(self, self.base if stem in ALGORITHMS.values() else stem)
 
     @property
     def baseline(self) -> "Algorithm | None":
@@ -44,24 +30,24 @@ class Algorithm(NamedTuple):
 
 
 ALGORITHMS = {
-    Algorithm():                                     ("DQN",                      BLUE),
-    Algorithm(pull=True):                            ("DQNPro",                   RED),
-    Algorithm(double=True):                          ("DDQN",                     SKY),
-    Algorithm(double=True, pull=True):               ("DDQNPro",                  ORANGE),
-    Algorithm(online=True):                          ("DQL",                      BLACK),
-    Algorithm(online=True, pull=True):               ("DQL with the pull",        ORANGE),
-    Algorithm(online=True, penalty=True):            ("FR",                       GREEN),
-    Algorithm(online=True, penalty=True, pull=True): ("FR with the pull",         PINK),
-    Algorithm(penalty=True):                         ("DQN + output penalty",     ORANGE),
-    Algorithm(penalty=True, pull=True):              ("DQNPro + output penalty",  BLACK),
-    Algorithm(double=True, penalty=True):            ("DDQN + output penalty",    GREEN),
-    Algorithm(double=True, penalty=True, pull=True): ("DDQNPro + output penalty", PINK),
-    Algorithm("polyak"):                             ("Polyak",                   BLACK),
-    Algorithm("per"):                                ("PER",                      PINK),
-    Algorithm("c51"):                                ("C51",                      BLACK),
-    Algorithm("c51", pull=True):                     ("C51 Pro",                  GREEN),
-    Algorithm("rainbow"):                            ("Rainbow",                  SKY),
-    Algorithm("rainbow", pull=True):                 ("Rainbow Pro",              ORANGE),
+    Algorithm():                                     "DQN",
+    Algorithm(pull=True):                            "DQNPro",
+    Algorithm(double=True):                          "DDQN",
+    Algorithm(double=True, pull=True):               "DDQNPro",
+    Algorithm(online=True):                          "DQL",
+    Algorithm(online=True, pull=True):               "DQL with the pull",
+    Algorithm(online=True, penalty=True):            "FR",
+    Algorithm(online=True, penalty=True, pull=True): "FR with the pull",
+    Algorithm(penalty=True):                         "DQN + output penalty",
+    Algorithm(penalty=True, pull=True):              "DQNPro + output penalty",
+    Algorithm(double=True, penalty=True):            "DDQN + output penalty",
+    Algorithm(double=True, penalty=True, pull=True): "DDQNPro + output penalty",
+    Algorithm("polyak"):                             "Polyak",
+    Algorithm("per"):                                "PER",
+    Algorithm("c51"):                                "C51",
+    Algorithm("c51", pull=True):                     "C51 Pro",
+    Algorithm("rainbow"):                            "Rainbow",
+    Algorithm("rainbow", pull=True):                 "Rainbow Pro",
 }  # fmt: skip
 # Our scripts, with the flags that choose each one's algorithm.
 SCRIPTS = {
@@ -103,9 +89,7 @@ def algorithm_of(script: str, flags: Settings) -> Algorithm:
     if script == "rainbow_pro_atari":
         return Algorithm("c51" if own.get("n_step") == 1 and not own.get("prioritised") else "rainbow", pull=pull)
     online = own.get("bootstrap") == "online"
-    double = script == "ddqn_pro_atari" or (
-        own.get("double", False) and not online
-    )  # without a target, the flag does nothing
+    double = own.get("double", script == "ddqn_pro_atari") and not online  # without a target, the flag does nothing
     algorithm = Algorithm(double=double, online=online, penalty=bool(own.get("kappa")), pull=pull)
     return Algorithm("polyak") if algorithm == Algorithm() and flags.get("tau", 1) < 1 else algorithm
 

@@ -1,4 +1,8 @@
-"""Reads and writes runs.csv and curves.csv, which hold a report's runs without their folders."""
+"""Reads and writes the pair of files that holds a report's runs without their folders.
+
+runs.csv      a row for each run
+curves.csv    a row for each point of each run's curves
+"""
 
 import hashlib
 import itertools
@@ -6,13 +10,13 @@ import json
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from dqnpro.errors import BadInput
 from dqnpro.runs.compute import Compute
@@ -79,11 +83,11 @@ def fingerprint(run: Run) -> str:
     return "r" + hashlib.sha256(" ".join(parts).encode()).hexdigest()[:10]
 
 
-def checked_rows(path: Path, columns: list[str]) -> list[Row]:
-    rows = read_rows(path, lambda name: name if name.startswith("config/") else name.lower())  # a flag keeps its case
-    if missing := [name for row in rows[:1] for name in columns if name not in row.cells]:
-        raise BadInput(f"{path}: its first line must name the columns, and {missing[0]} is not among them")
-    return rows
+def checked_rows(path: Path, columns: list[str]) -> Iterator[Row]:
+    for row in read_rows(path, lambda name: name if name.startswith("config/") else name.lower()):  # flags keep case
+        if missing := [name for name in columns if name not in row.cells]:
+            raise BadInput(f"{path}: its first line must name the columns, and {missing[0]} is not among them")
+        yield row
 
 
 def count_in(row: Row, column: str) -> int:
@@ -97,7 +101,7 @@ def compute_in(row: Row) -> Compute | None:
     return Compute(wall, cpu, gpu, tuple(row.cells.get("hardware", "").split("; ")))
 
 
-def run_from(row: Row, curves: dict[str, Curve]) -> Run:
+def run_from(row: Row) -> Run:
     cells, flags = row.cells, {}
     if not cells["game"] or not cells["algorithm"]:
         raise row.error("this row is not a run: it has no game or no algorithm")
@@ -126,7 +130,7 @@ def run_from(row: Row, curves: dict[str, Curve]) -> Run:
         final_score=row.number("score") if state == "finished" and cells["score"] else math.nan,
         final_q=row.number("q") if state == "finished" and cells["q"] else math.nan,
         returns=row.one_of("returns", RETURNS),
-        curves=curves,
+        curves={},
         tuning=Tuning(**tuning)._replace(flags=tuple(tuning.get("flags", ()))),
         env_versions=tuple(cells.get("env_versions", "").split()),
         same_code=frozenset(map(named, cells.get("same_code", "").split())),
@@ -135,27 +139,26 @@ def run_from(row: Row, curves: dict[str, Curve]) -> Run:
         threads=count_in(row, "threads") or None,
         device=cells.get("device") or None,
         compute=compute_in(row),
+        is_from_csv=True,
     )
 
 
-def with_our_names(run: Run) -> Run:
-    """The report that stored this run may not have known its script as ours."""
-    codes = sorted(set(map(named, run.code.split("+")))) if run.code else []
-    return replace(run, code="+".join(codes) or None)
-
-
-def checked_runs(path: Path, rows: list[Row], curves: dict[str, dict[str, Curve]], note: Note) -> list[Run]:
-    """The run in each row, with its curves if they are given. It notes any that a spreadsheet has altered."""
-    runs = {row.line: run_from(row, curves.get(row.cells["run"], {})) for row in rows}
-    if altered := [row.cells["run"] for row in rows if fingerprint(runs[row.line]) != row.cells["run"]]:
+def rows_by_run(path: Path, note: Note) -> dict[Run, Row]:
+    """Each run, without its curves, and its row. It notes the runs that a spreadsheet has altered."""
+    runs, altered = {}, []
+    for row in checked_rows(path, RUN_COLUMNS):
+        run = run_from(row)
+        altered += [row.cells["run"]] if fingerprint(run) != row.cells["run"] else []
+        # The report that stored this run may not have known its script as ours.
+        runs[replace(run, code=run.code and "+".join(sorted(set(map(named, run.code.split("+"))))))] = row
+    if altered:
         note(f"{path}: the game, seed or settings of {len(altered)} runs have changed, the first {altered[0]}")
-    return list(map(with_our_names, runs.values()))
+    return runs
 
 
 def read_runs_csv(path: Path, note: Note) -> dict[Run, str]:
     """The runs without their curves, each with the name of its method."""
-    rows = checked_rows(path, RUN_COLUMNS)
-    return dict(zip(checked_runs(path, rows, {}, note), (row.cells.get("method", "") for row in rows), strict=True))
+    return {run: row.cells.get("method", "") for run, row in rows_by_run(path, note).items()}
 
 
 def read_pair(pair: Pair, note: Note) -> list[Run]:
@@ -164,15 +167,15 @@ def read_pair(pair: Pair, note: Note) -> list[Run]:
     points: dict[str, dict[str, list[tuple[int, float]]]] = defaultdict(lambda: defaultdict(list))
     for row in checked_rows(pair.curves, CURVE_COLUMNS):
         points[row.cells["run"]][row.cells["metric"]].append((row.number("step", whole=True), row.number("value")))
-    rows = checked_rows(pair.runs, RUN_COLUMNS)
-    curves = {name: {x: Curve(*np.transpose(sorted(own[x]))) for x in own} for name, own in points.items()}
-    runs = checked_runs(pair.runs, rows, curves, note)
-    for row, run in zip(rows, runs, strict=True):
-        if (count := sum(curve.steps.size for curve in run.curves.values())) != row.number("points", whole=True):
-            raise row.error(f"run {row.cells['run']} has {row.cells['points']} points, but {pair.curves} holds {count}")
-    if unused := points.keys() - {row.cells["run"] for row in rows}:
+    runs = rows_by_run(pair.runs, note)
+    for run, row in runs.items():
+        name = row.cells["run"]
+        run.curves.update({metric: Curve(*np.transpose(sorted(own))) for metric, own in points[name].items()})
+        if run.points != row.number("points", whole=True):
+            raise row.error(f"run {name} has {row.cells['points']} points, but {pair.curves} holds {run.points}")
+    if unused := points.keys() - {row.cells["run"] for row in runs.values()}:
         note(f"{pair.curves}: {len(unused)} of its runs are not in {pair.runs.name}, and are left out")
-    return runs
+    return list(runs)
 
 
 def missing_from(runs: list[Run], stored: list[Run]) -> list[Run]:
@@ -180,27 +183,24 @@ def missing_from(runs: list[Run], stored: list[Run]) -> list[Run]:
     return [old for old in stored if not any(new.supersedes(old) for new in alike.get(old.identity, []))]
 
 
-def has_added_columns(pair: Pair) -> bool:
-    for path, ours in zip(pair, ([*RUN_COLUMNS, *OPTIONAL_COLUMNS], CURVE_COLUMNS), strict=True):
-        _, names = next(read_lines(path), (1, []))
-        if any(name.lower() not in ours and not name.lower().startswith("config/") for name in names):
-            return True
-    return False
+def has_our_columns(path: Path, needed: list[str], optional: list[str]) -> bool:
+    _, header = next(read_lines(path), (1, []))
+    names = {name.lower() for name in header}
+    return names >= set(needed) and all(name.startswith("config/") for name in names - {*needed, *optional})
 
 
 def holds_others(pair: Pair, runs: list[Run]) -> bool:
     """Whether anything would be lost if these runs replaced the files: a run, or a column that the user added."""
-    try:
-        return bool(missing_from(runs, read_pair(pair, lambda _: None))) or has_added_columns(pair)
-    except BadInput:
-        return any(half.exists() for half in pair)
+    with suppress(BadInput, FileNotFoundError):
+        if all(map(has_our_columns, pair, (RUN_COLUMNS, CURVE_COLUMNS), (OPTIONAL_COLUMNS, []))):
+            return bool(missing_from(runs, list(rows_by_run(pair.runs, lambda _: None))))
+    return any(half.exists() for half in pair)
 
 
 def row_of(run: Run, method: str) -> dict[str, Any]:
     row = {"run": fingerprint(run), "method": method, "game": run.game, "seed": run.seed, "state": run.state}
     row |= {"score": run.score, "normalised": run.normalised, "q": run.final_q, "last_evals": run.last_evals}
-    row |= {"returns": run.returns, "last_step": run.last_step}
-    row |= {"points": sum(curve.steps.size for curve in run.curves.values()), "folder": str(run.folder)}
+    row |= {"returns": run.returns, "last_step": run.last_step, "points": run.points, "folder": str(run.folder)}
     row |= {"algorithm": run.script, "script_crc": run.script_crc}
     row["changed"] = "?" if run.changed is None else " ".join(sorted(run.changed))
     row |= {"code": run.code, "env_kwargs": run.env_kwargs, "env_code": run.env_code, "tuning": tuning_cell(run)}
@@ -213,18 +213,22 @@ def row_of(run: Run, method: str) -> dict[str, Any]:
     return row | {f"config/{flag}": as_cell(value) for flag, value in run.flags.items()}
 
 
-def write_pair(method_names: dict[Run, str], out: Path, note: Note) -> None:
-    rows, points = [], []
-    for run, method in method_names.items():
-        rows.append(row := row_of(run, method))
+def points_of(rows: dict[Run, dict[str, Any]]) -> Iterator[list[Any]]:
+    yield CURVE_COLUMNS
+    for run, row in rows.items():
         for metric, curve in run.curves.items():
-            points += [(row["run"], metric, int(step), float(f"{x:.7g}")) for step, x in zip(*curve, strict=True)]
+            for step, value in np.transpose(curve).tolist():
+                yield [row["run"], metric, int(step), float(f"{value:.7g}")]
 
+
+def write_pair(method_names: dict[Run, str], out: Path, note: Note) -> None:
+    rows = {run: row_of(run, method) for run, method in method_names.items()}
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     # The files in place may be the only copy of their runs, so they stay until the new ones are whole.
     pair, new = pair_of(out / "runs.csv"), pair_of(out / ".runs.csv")
-    write_csv(pd.DataFrame(rows, dtype=object).fillna(""), new.runs)
-    write_csv(pd.DataFrame(points, columns=CURVE_COLUMNS), new.curves)
-    if holds_others(pair, list(method_names)):
+    write_csv([columns, *(map(row.get, columns) for row in rows.values())], new.runs)
+    write_csv(points_of(rows), new.curves)
+    if holds_others(pair, list(rows)):
         places = (pair_of(out / f"earlier-{i}-runs.csv") for i in itertools.count(1))
         aside = next(place for place in places if not any(half.exists() for half in place))
         move(pair, aside)

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,28 +14,12 @@ from dqnpro.runs.algorithms import Settings, usual
 from dqnpro.runs.compute import recorded
 from dqnpro.runs.folder import HIT_STEP_LIMIT, Config, Log, RunFolder
 from dqnpro.runs.run import BINS, DIAGNOSTICS, ENDED, RETURNS, SYNC_DISTANCE, Curve, Run, Tuning, binned
-from dqnpro.runs.versions import version
+from dqnpro.runs.search import SearchRecord
 from dqnpro.terminal import Note
 
 NOT_SETTINGS = """format algorithm run_id versions defaults environment env_versions threads env_id seed exp_name
     run_dir eval_model checkpoint_frequency keep_checkpoint snapshot_frequency save_model capture_video device cuda
     cuda_graphs torch_deterministic tensorboard track wandb_project_name wandb_entity wandb_group""".split()
-
-
-def files_in(root: Path, note: Note) -> Iterator[Path]:
-    """The files at any depth. Links are followed, and no folder is entered twice."""
-    seen = set()
-    for folder, inner, files in os.walk(root, followlinks=True, onerror=lambda error: note(f"left out: {error}")):
-        if os.path.realpath(folder) in seen:
-            inner.clear()
-            continue
-        seen.add(os.path.realpath(folder))
-        inner.sort()
-        for path in (Path(folder, file) for file in files):
-            if os.path.exists(path):
-                yield path
-            else:
-                note(f"{path}: left out, since this link leads nowhere")
 
 
 def comparable(config: Config) -> Settings:
@@ -50,11 +34,10 @@ def comparable(config: Config) -> Settings:
     return {flag: value for flag, value in flags.items() if flag not in NOT_SETTINGS}
 
 
-def flags_in(config: Config, sources: list[bytes]) -> Settings:
+def flags_in(config: Config, source: bytes) -> Settings:
     """Only flags are settings. A config of 0.1.0 does not list them, but its script declares them."""
-    declared = re.findall(r"(?m)^    (\w+): ", b"".join(sources).decode(errors="replace"))
-    names = config.get("defaults") or (declared if "total_timesteps" in declared else config)
-    return comparable({flag: value for flag, value in config.items() if flag in names})
+    names = config.get("defaults") or re.findall(r"(?m)^    (\w+): ", source.decode(errors="replace"))
+    return comparable({flag: x for flag, x in config.items() if flag in names or "total_timesteps" not in names})
 
 
 def series(log: Log, metric: str, at_most: int | None = None) -> Curve:
@@ -78,32 +61,30 @@ def evaluates_along_the_way(config: Config) -> bool:
     return bool(every) and (config["total_timesteps"] - 1) // every > config.get("learning_starts", 0) // every
 
 
-def diagnostics_in(folder: Path, note: Note) -> dict[str, Curve]:
-    path = folder / "diagnostics.jsonl"
+def diagnostics_in(folder: RunFolder, note: Note) -> dict[str, Curve]:
+    if "diagnostics.jsonl" not in folder.files:
+        return {}
     try:
-        lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-        return {f"diagnostics/{name}": series(Log(lines, torn=False), name) for name in DIAGNOSTICS}
+        log = Log((folder.path / "diagnostics.jsonl").read_text(encoding="utf-8").splitlines(), torn=False)
+        return {f"diagnostics/{name}": series(log, name) for name in DIAGNOSTICS}
     except (ValueError, KeyError) as error:
         note(f"its diagnostics.jsonl cannot be read, and is left out ({error})")
         return {}
 
 
 def tuning_of(folder: Path) -> Tuning:
-    """A search keeps its runs in trials/METHOD and tuned/METHOD, beside the search.json that says which is which."""
+    """A run's part in a search, which its method's folder shows."""
     own = folder.resolve().parent
     root, place = own.parent.parent, f"{own.parent.name}/{own.name}"
-    if own.parent.name not in ("trials", "tuned") or not (root / "search.json").exists():
-        return Tuning()
-    search = os.path.relpath(root)
-    for method in json.loads((root / "search.json").read_bytes())["methods"]:
-        tuning = Tuning(search, "test", method["name"], tuple(method["ranges"]), len(method["trials"]))
-        if place == method["test_folder"]:
+    methods = SearchRecord.read(root).methods if own.parent.name in ("trials", "tuned") else []
+    for method in methods:
+        tuning = Tuning(os.path.relpath(root), "test", method.name, tuple(method.ranges), len(method.trials))
+        if place == method.test_folder:
             return tuning
-        for i, trial in enumerate(method["trials"]):
-            if place == trial["folder"]:
-                role = "chosen" if i == method["chosen"] else "trial"
-                return tuning._replace(role=role, trial=i + 1, score=trial["score"])
-    return Tuning(search, "former")
+        for i, trial in enumerate(method.trials):
+            if place == trial.folder:
+                return tuning._replace(role="chosen" if i == method.chosen else "trial", trial=i + 1, score=trial.score)
+    return Tuning(os.path.relpath(root), "former") if methods else Tuning()
 
 
 def curves_in(log: Log, episodes: Curve, returns: str, metrics: Sequence[str]) -> dict[str, Curve]:
@@ -128,7 +109,8 @@ def checked_state(folder: RunFolder, log: Log, episodes: Curve, last_evals: int,
     return "finished"
 
 
-def read_run(path: Path, last_evals: int, metrics: Sequence[str], note: Note) -> Run:
+def read_run(path: Path, last_evals: int, metrics: Sequence[str] | None, note: Note) -> Run:
+    """The run with its usual curves and those of `metrics`, or with no curves if that is None."""
     folder = RunFolder(path)
     config, log = folder.checked_config(), folder.log()
     episodes = series(log, RETURNS["evaluation"])
@@ -142,11 +124,11 @@ def read_run(path: Path, last_evals: int, metrics: Sequence[str], note: Note) ->
     # A run that has not finished shows the kind of return that its finished seeds show.
     several = evaluations.size > 1 or (state != "finished" and evaluates_along_the_way(config))
     returns = "evaluation" if several else "training"
-    curves = curves_in(log, episodes, returns, metrics) | diagnostics_in(path, note)
+    curves = {} if metrics is None else curves_in(log, episodes, returns, metrics) | diagnostics_in(folder, note)
     last_step = config["total_timesteps"] if state in ENDED else max(log.step, 1)
 
-    sources = [script.read_bytes() for script in folder.scripts()]
-    flags, defaults = flags_in(config, sources), comparable(config.get("defaults", {}))
+    source = next(map(Path.read_bytes, folder.scripts()), b"")
+    flags, defaults = flags_in(config, source), comparable(config.get("defaults", {}))
     environment = config.get("environment", {"kwargs": config.get("env_kwargs") or None})
     return Run(
         folder=path,
@@ -155,8 +137,8 @@ def read_run(path: Path, last_evals: int, metrics: Sequence[str], note: Note) ->
         seed=config["seed"],
         flags=flags,
         changed=frozenset(flag for flag, _ in flags.items() - defaults.items()) if defaults else None,
-        script_crc=zlib.crc32(sources[0]) if sources else 0,
-        code="+".join(sorted(set(map(version, sources)))) or None,
+        script_crc=zlib.crc32(source),
+        code="+".join(sorted(folder.versions())) or None,
         env_kwargs=None if environment["kwargs"] is None else json.dumps(environment["kwargs"], sort_keys=True),
         env_code=None if environment.get("code") is None else f"x{environment['code']:08x}",
         state=state,
@@ -177,7 +159,7 @@ def read_run(path: Path, last_evals: int, metrics: Sequence[str], note: Note) ->
     )
 
 
-def try_run(folder: Path, last_evals: int, metrics: Sequence[str]) -> tuple[Run | None, list[str]]:
+def try_run(folder: Path, last_evals: int, metrics: Sequence[str] | None) -> tuple[Run | None, list[str]]:
     """For a worker process: the run if it can be read, and what the user should know about it."""
     remarks: list[str] = []
     try:

@@ -25,10 +25,6 @@ class Reference(NamedTuple):
     high: float
     scale: str
 
-    def normalise(self, score: Any) -> Any:
-        """A score, or an array of them, on the scale from 0 at `low` to 1 at `high`."""
-        return (score - self.low) / (self.high - self.low)
-
 
 class Shipped(NamedTuple):
     """A reference, and the form of the environment for which it holds."""

@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from dqnpro.runs.algorithms import Algorithm, Settings, algorithm_of, settings_of
+from dqnpro.runs.algorithms import Algorithm, Settings, algorithm_of, settings_of, usual
 from dqnpro.runs.compute import Compute
 from dqnpro.runs.references import Reference, built_in_reference
 
@@ -80,12 +80,17 @@ class Run:
     threads: int | None = None
     device: str | None = None
     compute: Compute | None = None
+    is_from_csv: bool = False  # so its folder may be gone
     variant: str = ""  # what tells its environment from others of the same id in this report
     given_reference: Reference | None = None  # from --reference
 
     @property
     def task(self) -> str:
         return f"{self.game} {self.variant}".strip()
+
+    @property
+    def points(self) -> int:
+        return sum(curve.steps.size for curve in self.curves.values())
 
     @cached_property
     def identity(self) -> str:
@@ -105,12 +110,12 @@ class Run:
         return self.given_reference or built_in_reference(self.game, self.settings, self.env_kwargs)
 
     @property
-    def low_and_high(self) -> tuple[float, float]:
-        return (self.reference.low, self.reference.high) if self.reference else (math.nan, math.nan)
+    def random(self) -> float:
+        return self.reference.low if self.reference else math.nan
 
     @property
-    def random(self) -> float:
-        return self.low_and_high[0]
+    def scale(self) -> str:
+        return self.reference.scale if self.reference else ""
 
     @property
     def diverged(self) -> bool:
@@ -121,15 +126,16 @@ class Run:
         """A diverged run scores as random play. Where that is unknown, so is every mean that the run is part of."""
         return self.random if self.diverged else self.final_score
 
+    def normalise(self, score: Any) -> Any:
+        """A score, or an array of them, on the scale from 0 at the task's low reference to 1 at its high one."""
+        return (score - self.random) / (self.reference.high - self.random if self.reference else math.nan)
+
     @property
     def normalised(self) -> float:
-        return self.reference.normalise(self.score) if self.reference else math.nan
+        return self.normalise(self.score)
 
     def has_result(self) -> bool:
         return self.diverged or not math.isnan(self.score)
-
-    def is_normalised(self) -> bool:
-        return not math.isnan(self.normalised)
 
     def supersedes(self, other: "Run") -> bool:
         """Of two with one identity: whether this is the other, perhaps further on or scored another way."""
@@ -137,10 +143,14 @@ class Run:
             return False
         if other.env_kwargs not in (None, self.env_kwargs) or not set(other.env_versions) <= set(self.env_versions):
             return False
-        same_score = np.isclose(self.final_score, other.final_score, equal_nan=True)
+        ours, theirs = ((run.final_score, run.final_q) for run in (self, other))
+        same_score, same_q = np.isclose(ours, theirs, equal_nan=True)
         is_rescored = self.last_evals != other.last_evals
-        same_end = self.state == other.state and np.isclose(self.final_q, other.final_q, equal_nan=True)
-        return not other.has_result() or bool((same_score or is_rescored) and same_end)
+        return not other.has_result() or bool((same_score or is_rescored) and same_q and self.state == other.state)
+
+    def value_of(self, flag: str) -> Any:
+        """A flag's value, even if the algorithm implies it or the run is older than the flag."""
+        return self.settings[flag] if flag in self.settings else self.flags.get(flag, usual(self.flags).get(flag))
 
     def at_default(self, flag: str) -> bool:
         return self.changed is not None and flag not in self.changed

@@ -4,12 +4,10 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import pandas as pd
 
 from dqnpro.errors import BadInput
 from dqnpro.files import read_text
@@ -76,19 +74,24 @@ def read_lines(path: Path) -> Iterator[Line]:
     return split_lines(path, text, separator=max(",;\t", key=text.lstrip().partition("\n")[0].count))
 
 
-def read_rows(path: Path, column: Callable[[str], str]) -> list[Row]:
+def read_rows(path: Path, column: Callable[[str], str]) -> Iterator[Row]:
     """The rows below the header, whose names `column` respells."""
     lines = read_lines(path)
     header = next(lines, Line(1, []))
     names = [column(name) or " " * i for i, name in enumerate(header.cells)]  # even those without a name must differ
     if twice := [name for name in names if names.count(name) > 1]:
         raise BadInput(f"{path}, line {header.number}: two columns are named {twice[0]}")
-    rows = []
     for line in lines:
         check_width(path, line, header)
-        rows.append(Row(path, line.number, dict(zip(names, line.cells + [""] * len(names), strict=False))))
-    return rows
+        yield Row(path, line.number, dict(zip(names, line.cells + [""] * len(names), strict=False)))
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
-    table.replace(f"^(?={FORMULA.pattern})", "'", regex=True).to_csv(path, index=False)
+def as_written(value: Any) -> Any:
+    if isinstance(value, str) and FORMULA.match(value):
+        return f"'{value}"
+    return None if value != value else value  # NaN is an empty cell
+
+
+def write_csv(rows: Iterable[Iterable[Any]], path: Path) -> None:
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        csv.writer(file, lineterminator="\n").writerows(map(as_written, row) for row in rows)

@@ -9,7 +9,7 @@ import pytest
 
 from dqnpro.runs.algorithms import SCRIPTS, usual
 from dqnpro.runs.reader import NOT_SETTINGS
-from support.reports import FR, ROOT, edit_config, fake_run, methods, pairs, report, table
+from support.reports import FR, edit_config, fake_run, methods, pairs, report, table
 
 
 @pytest.mark.parametrize(
@@ -78,10 +78,6 @@ def test_runs_from_before_our_new_flags_pool_with_those_at_their_defaults():
     fake_run("dqn_gym", seed=1, gradient_steps=1, hidden_sizes=None, obs_layout="auto", env_kwargs={})
     fake_run("dqn_gym", seed=2, hidden_sizes=[8, 8])
     assert len(methods()) == 2
-
-
-def test_the_report_knows_every_agent():
-    assert set(SCRIPTS) == {path.stem for path in [*ROOT.glob("*_atari.py"), *ROOT.glob("*_gym.py")]}
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

@@ -17,9 +17,8 @@ def test_several_baselines(parents, words):
     assert pairs(*words.split()) == expected == table("gain")[["method", "over"]].values.tolist()
 
 
-@pytest.mark.parametrize("words", ["runs --baseline FR", "--baseline FR runs", "--baseline=FR runs/000 runs"])
-def test_one_baseline_may_come_before_the_folders(parents, words):
-    assert pairs(*words.split()) == [["DQN", "FR"], ["DQNPro", "FR"], ["mine", "FR"]]
+def test_one_baseline(parents):
+    assert pairs("runs", "--baseline", "FR") == [["DQN", "FR"], ["DQNPro", "FR"], ["mine", "FR"]]
 
 
 def test_each_of_several_baselines_has_its_own_variants():

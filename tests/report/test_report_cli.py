@@ -98,7 +98,7 @@ def test_the_reports_notes_are_replaced_and_a_users_are_spared():
     assert "unfinished" in notes.read_text()
     (stopped / "model.pt").touch()
     report()
-    assert notes.read_text() == ""
+    assert not notes.exists()
     notes.write_text("mine")
     for _ in range(2):
         assert "report-notes.txt" in report().err and notes.read_text() == "mine"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dqnpro.report.compute import compute_statement
+from dqnpro.report.tables.compute import compute_statement
 from dqnpro.runs import compute
 from dqnpro.runs.csv_pair import pair_of, read_pair
 from support.reports import edit_config, fake_run, report, searched, table, write_search

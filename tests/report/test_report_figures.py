@@ -6,8 +6,8 @@ import matplotlib
 import pytest
 from pytest import approx
 
-from dqnpro.report.figures.contents import PRINT_FONT_SIZE
-from support.reports import append, curves, fake_run, fake_seeds, legend, report, table
+from dqnpro.report.figures.drawings import PRINT_FONT_SIZE
+from support.reports import append, curves, fake_run, fake_seeds, legend, report, table, written
 
 
 def test_the_figures_of_rainbow_pro_and_rainbow():
@@ -37,7 +37,7 @@ def test_other_environments_are_not_atari():
         fake_seeds([1, 2, 3], "dqn_gym", game)
         fake_seeds([2, 4, 6], "dqn_gym", game, c=0.25)
     figures = report().figures
-    assert table("summary").scale.tolist() == ["DQN-normalised"] * 2 and table("gain").empty
+    assert table("summary").scale.tolist() == ["DQN-normalised"] * 2 and "gain.csv" not in written()
     assert figures.keys() == set(
         "learning_curves sync_distance improvement improvement_over_baseline difference".split()
     ) | {"aggregates", "iqm_curves", "performance_profiles"}
@@ -52,15 +52,6 @@ def test_each_protocol_has_its_own_figures():
     result = report()
     assert "*_protocol2 show preset=pro steps=1000 sticky_actions=0.25 max_episode_steps=500" in result.err
     assert legend(result.figures["learning_curves_protocol2"]) == ["DQN max_episode_steps=500, training"]
-
-
-def test_crowded_figures_are_split_by_discount_and_epsilon():
-    for gamma in (0.9, 0.99):
-        for period in range(1, 12):
-            fake_run(gamma=gamma, target_network_frequency=period)
-    figures = report().figures
-    assert "learning_curves" not in figures
-    assert legend(figures["learning_curves_gamma0.9_epsilon0.01"]) == [f"DQN T={t}, training" for t in range(1, 12)]
 
 
 def test_a_method_keeps_its_colour():

@@ -1,5 +1,6 @@
 """The figures against a flag."""
 
+import itertools
 import math
 
 from pytest import approx
@@ -7,10 +8,45 @@ from pytest import approx
 from support.reports import curves, fake_run, fake_seeds, legend, report
 
 
-def test_score_against_c_ends_at_dqn():
+def test_a_method_that_lacks_the_flag_is_a_level_line():
     for c, score in ((0.1, 2), (1.0, 3), ("inf", 1)):
         fake_run("dqn_pro_atari", scores=[score], c=c)
-    assert curves(report().figures["score_against_c"]) == [approx([2 * 29.6, 3 * 29.6, 29.6])]
+    assert curves(report().figures["score_against_c"]) == [approx([29.6, 29.6]), approx([2 * 29.6, 3 * 29.6])]
+
+
+def test_a_users_flag_gets_its_figures_with_a_line_for_each_value_of_another():
+    for game, lam, period in itertools.product(("Freeway", "Enduro"), (0.0, 10.0, 100.0), (50, 200)):
+        fake_run("mine", game, scores=[lam + period], lam=lam, target_network_frequency=period, loss="huber")
+    figures = report().figures
+    assert {name for name in figures if "against" in name and "period" not in name} == {
+        "score_against_lam",
+        "normalised_against_lam",
+    }
+    draw = figures["normalised_against_lam"]
+    assert curves(draw) == [approx([50, 60, 150]), approx([200, 210, 300])]
+    assert legend(draw) == ["mine T=50", "mine T=200"]
+    assert [text.get_text() for text in draw().axes[0].get_xticklabels()] == ["0", "10", "100"]
+    assert [axes.get_title() for axes in figures["score_against_lam"]().axes] == ["Enduro", "Freeway"]
+
+
+def test_a_default_that_no_name_shows_is_a_point_and_words_and_switches_get_no_figure():
+    for n_step in (1, 3):
+        fake_run(game="Pooyan", scores=[n_step], n_step=n_step)
+    for flags in ({"loss": "mse", "clip": True}, {"loss": "huber", "clip": True}, {"loss": "mse", "clip": False}):
+        fake_run("mine", "Pooyan", **flags)
+    figures = report().figures
+    assert [name for name in figures if "against" in name] == ["score_against_n_step"]
+    assert curves(figures["score_against_n_step"])[0] == [1, 3]
+
+
+def test_the_fr_papers_figure_has_a_panel_for_each_discount_and_epsilon():
+    for gamma, epsilon, period in itertools.product((0.9, 0.99), (0.01, 0.1), (100, 500)):
+        fake_run(gamma=gamma, end_e=epsilon, target_network_frequency=period)
+    figures = report().figures
+    places = {x.get_title(): x.get_subplotspec().get_geometry()[:3] for x in figures["score_against_period"]().axes}
+    titles = ["γ=0.9 ε=0.01", "γ=0.9 ε=0.1", "γ=0.99 ε=0.01", "γ=0.99 ε=0.1"]
+    assert places == {title: (2, 2, i) for i, title in enumerate(titles)}
+    assert legend(figures["score_against_gamma"]) == ["DQN T=100", "DQN T=500"]
 
 
 def test_the_sensitivity_figures_scale_by_the_best_run():

@@ -85,7 +85,7 @@ def test_a_log_torn_within_its_only_evaluation_gives_no_final_score():
 
 def test_of_two_copies_of_a_run_the_finished_one_is_used():
     stopped = shutil.copytree(fake_run(), "earlier/copy")
-    Path(stopped, "model.pt").unlink()
+    Path(stopped, "model.pt").rename(Path(stopped, "checkpoint.pt"))
     assert "earlier/copy: left out" in report("earlier", "runs").err
     assert table("summary").runs.item() == 1
 

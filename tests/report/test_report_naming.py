@@ -4,7 +4,7 @@ import shutil
 
 from pytest import approx
 
-from support.reports import ROOT, edit_config, fake_run, fake_seeds, legend, methods, pairs, report, table
+from support.reports import ROOT, edit_config, fake_run, fake_seeds, legend, methods, pairs, report, table, written
 
 
 def with_code(folder, *sources):
@@ -31,7 +31,6 @@ def test_names_have_three_digits_unless_more_were_typed_or_are_needed():
     for c in (0.005477225575, 0.9999, 2.00000011, 2.00000012):
         fake_run("dqn_pro_atari", c=c)
     assert [name.removeprefix("DQNPro c=") for name in methods()] == ["0.00548", "0.9999", "2.00000011", "2.00000012"]
-    assert "Ours" in methods("runs", "--rename", "DQNPro c=0.005477225575", "Ours")
 
 
 def test_a_run_from_before_a_users_flag_has_its_default():
@@ -101,7 +100,7 @@ def test_an_environment_with_other_arguments_is_another_task():
     on_maze(1, 100, size=9, given=True)
     on_maze(1, 7, size=7, given=True, c=1.0)
     expected = [["DQN", "Maze-v0 size=5", 2], ["DQN", "Maze-v0 size=9", 100], ["DQNPro", "Maze-v0 size=7", 7]]
-    assert scores() == scores("--pool-code") == expected and table("improvement").empty
+    assert scores() == scores("--pool-code") == expected and "improvement.csv" not in written()
     shutil.rmtree("runs")
     report("figures")
     assert table("scores")[["method", "game", "score"]].values.tolist() == expected

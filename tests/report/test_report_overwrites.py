@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from dqnpro.runs.compute import record
 from support.reports import DATA, assert_refused, drawn, fake_run, report, table
 
-TABLE = "game,low,high\nFreeway,1,2\n"  # both --scores and --reference can read it
+TABLE = "game;low;high;A\nFreeway;1;2;3\n"  # both --scores and --reference can read it
 
 
 def contents(folder):
@@ -53,8 +54,26 @@ def test_a_report_goes_beside_other_files_and_spares_them_later_too():
     assert Path("gain.png").read_text() == "mine" and len(table("runs", ".")) == 1
 
 
-def test_the_folder_of_a_release_that_listed_no_figures_takes_a_new_report():
-    shutil.copytree(DATA / "pair-0.2.0", "figures")
-    Path("figures/learning_curves.png").write_text("old")
+def as_an_earlier_release_left_it(**others):
+    shutil.copytree(DATA / "pair-0.3.0", "figures")
+    for name, text in {".figures": "old\n", "old.png": "", "scores.tex": "old"}.items():
+        Path("figures", name).write_text(text)
+    for name, text in others.items():
+        Path("figures", name.replace("_", ".")).write_text(text)
+
+
+def test_the_files_of_an_earlier_release_are_replaced():
+    as_an_earlier_release_left_it(
+        compute_txt="8 runs took 0.0289 CPU hours, in", search_csv="search,method,trial,state"
+    )
     assert report().status == 0
-    assert "gain" in drawn() and "DQNPro" in set(table("scores").method)
+    assert "gain" in drawn() and "DQNPro" in Path("figures/scores.tex").read_text()
+    assert not {"old.png", "compute.txt", "search.csv", ".figures"} & contents("figures").keys()
+
+
+def test_a_users_compute_txt_is_spared_in_a_folder_that_0_3_reported_into():
+    as_an_earlier_release_left_it(compute_txt="3 GPU days", search_csv="my,search")
+    assert report().status == 0
+    record(Path("runs/000"), wall_seconds=1, cpu_seconds=1, gpu=None, sharers=1)
+    assert_refused(report(), "compute.txt")
+    assert (contents("figures")["compute.txt"], contents("figures")["search.csv"]) == (b"3 GPU days", b"my,search")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from support.reports import assert_refused, fake_run, fake_seeds, legend, report, table
+from support.reports import assert_refused, fake_run, fake_seeds, legend, report, table, written
 
 
 def with_scores(text):
@@ -45,7 +45,7 @@ def test_aggregates_and_profiles_use_the_games_that_all_share(ours):
     assert list(result.figures["aggregates"]().axes[0].lines[0].get_xdata()) == approx([6, 1, 2])
     assert "| Pong | 191 ± 50 (n=2) | 14.6 | 49.9 |" in Path("figures/scores.md").read_text()
     assert r"{Pong} & $191 \pm 50$ & $14.6$ & $49.9$ \\" in Path("figures/scores.tex").read_text()
-    assert table("improvement").empty and len(table("runs")) == 4  # they are not runs of ours
+    assert "improvement.csv" not in written() and len(table("runs")) == 4  # they are not runs of ours
 
 
 def test_if_no_game_is_shared_the_aggregates_are_ours(ours):

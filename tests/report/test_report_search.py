@@ -10,7 +10,19 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from support.reports import ROOT, curves, fake_run, legend, methods, pairs, report, searched, table, write_search
+from support.reports import (
+    ROOT,
+    curves,
+    fake_run,
+    legend,
+    methods,
+    pairs,
+    report,
+    searched,
+    table,
+    write_search,
+    written,
+)
 
 TUNED = {"DQN (tuned)": 2, "DQNPro (tuned)": 2}
 
@@ -56,7 +68,7 @@ def test_a_former_choice_is_out_of_the_scores_even_if_a_stored_pair_has_it(searc
 def test_a_search_that_has_not_chosen_has_only_trials(search):
     write_search(*(entry | {"chosen": None, "test_folder": None} for entry in search))
     result = report()
-    assert result.status == 0 and "no test run" in result.err and table("scores").empty
+    assert result.status == 0 and "no test run" in result.err and "scores.csv" not in written()
     assert legend(result.figures["search_learning_rate"]) == ["DQN", "DQNPro", "a run diverged"]
 
 

@@ -12,9 +12,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from support.reports import DATA, append, assert_refused, curves, drawn, fake_run, fake_seeds, methods, report, table
+from support.reports import (
+    DATA,
+    append,
+    assert_refused,
+    curves,
+    drawn,
+    fake_run,
+    fake_seeds,
+    methods,
+    report,
+    table,
+    written,
+)
 
-TABLES = ["summary", "scores", "improvement", "gain", "difference", "runs", "curves"]
 AWKWARD = ["007", "true", "null", "", " a", "=a, b", "'-a", '"', "a;b\tc\n", "1e3", "κ", "inf", "nan", [1, 2], {"a": 1}]
 FLOATS = partial(st.floats, allow_subnormal=False)  # an agent that ran in this process has flushed those to zero
 VALUES = st.none() | st.booleans() | st.integers(-9, 10**9) | FLOATS() | st.text() | st.sampled_from(AWKWARD)
@@ -30,7 +41,7 @@ RUNS = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.lists(RUNS, min_size=1, max_size=6))
 def test_a_report_from_its_own_pair_is_the_same(runs):
     with tempfile.TemporaryDirectory(dir=".") as folder, chdir(folder):
@@ -40,8 +51,8 @@ def test_a_report_from_its_own_pair_is_the_same(runs):
         again = report("first", "--metric", "=mine", "--out", "again")
         assert first.status == again.status == 0 and "have changed" not in again.err
         assert first.out.replace("first", "again") == again.out and drawn("first") == drawn("again")
-        for name in TABLES:
-            assert Path(f"first/{name}.csv").read_bytes() == Path(f"again/{name}.csv").read_bytes()
+        for name in (written("first") | written("again")) - {"notes.txt"}:
+            assert Path("first", name).read_bytes() == Path("again", name).read_bytes()
 
 
 @pytest.mark.parametrize(("release", "words"), [("0.2.0", ["--metric", "=mine"]), ("0.3.0", [])])

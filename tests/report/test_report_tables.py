@@ -76,7 +76,7 @@ def test_elsewhere_a_method_is_not_ranked_by_its_survivors():
     assert "DQNPro,Maze-v0,,,10,7" in Path("figures/scores.csv").read_text()
     assert table("improvement").probability.tolist() == approx([0.7, 0.3])
     assert "| 102 ± 2 (n=3) | none (n=10, 7 diverged) |" in Path("figures/scores.md").read_text()
-    assert r"$102 \pm 2$ (3) & $\mathrm{none}^\dagger$ (10)" in Path("figures/scores.tex").read_text()
+    assert r"$102 \pm 2$ (n=3) & none (n=10, 7 diverged)" in Path("figures/scores.tex").read_text()
 
 
 def test_the_tables_themselves_say_that_a_seed_is_unfinished():
@@ -90,7 +90,7 @@ def test_the_tables_themselves_say_that_a_seed_is_unfinished():
     assert table("difference").unfinished.tolist() == [1] and table("improvement").unfinished.tolist() == [1, 1]
     assert "| 59.2 ± 29.6 (n=3, 1 unfinished) | 88.8 ± 29.6 (n=3) |" in markdown.read_text()
     assert "| Pong |  | none (n=0, 1 unfinished) |" in markdown.read_text()
-    assert r"$59.2 \pm 29.6$ (3, 1 unfinished)" in Path("figures/scores.tex").read_text()
+    assert r"$59.2 \pm 29.6$ (n=3, 1 unfinished)" in Path("figures/scores.tex").read_text()
     assert "3 (1 unfinished)" in result.out
     assert legend(result.figures["performance_profiles"])[0] == "DQN (1 of 4 unfinished)"
 

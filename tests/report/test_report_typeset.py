@@ -26,7 +26,7 @@ def test_scores_have_significant_digits(scores, mean, sd):
     fake_seeds(scores, game="Pooyan")
     report()
     assert f"| Pooyan | {mean} ± {sd} (n=3) |" in written("md")
-    assert rf"{{Pooyan}} & ${mean} \pm {sd}$ \\" in written("tex") and "$n = 3$" in written("tex")
+    assert rf"{{Pooyan}} & ${mean} \pm {sd}$ \\" in written("tex") and "over 3 seeds" in written("tex")
 
 
 def test_names_stay_text():
@@ -49,4 +49,4 @@ def test_many_methods_are_the_rows_of_the_latex_table():
     report()
     lines = written("tex").splitlines()
     assert lines[0] == r"\begin{tabular}{lr}"
-    assert lines[2:5] == [r"method & {Freeway} \\", r"\midrule", r"{DQNPro c=1} & $29.6$ \\"]
+    assert lines[2:5] == [r"{method} & {Freeway} \\", r"\midrule", r"{DQNPro c=1} & $29.6$ \\"]

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dqnpro.errors import BadInput
-from dqnpro.report.numerals import Cell, decimal_mark, value_of
-from dqnpro.report.published import read_scores
-from dqnpro.report.reference_file import read_references
-from dqnpro.report.task_names import TaskNames
+from dqnpro.report.published.numerals import Cell, decimal_mark, value_of
+from dqnpro.report.published.references import read_references
+from dqnpro.report.published.scores import read_scores
+from dqnpro.report.published.task_names import TaskNames
 from dqnpro.runs.reader import try_run
 from support.reports import fake_run
 

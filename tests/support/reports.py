@@ -2,7 +2,6 @@
 
 import io
 import json
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from functools import partial
@@ -13,9 +12,9 @@ from unittest import mock
 import pandas as pd
 
 from dqnpro.__main__ import main as dqnpro
-from dqnpro.commands import report as cli
 from dqnpro.games import RANDOM_AND_HUMAN
-from dqnpro.report.figures import contents as figures
+from dqnpro.report import inputs, scoring
+from dqnpro.report.figures import drawings
 
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests/data/report"
@@ -92,16 +91,17 @@ def report(*words, draw=False):
     """Runs the command in this process. Drawing is slow, so unless it is wanted, `figures` draws each on demand."""
     result = SimpleNamespace(status=0, figures={})
 
-    def save_later(path, pickled_draw, width):
-        result.figures[path.name] = partial(pickle.loads(pickled_draw), width)
-        for suffix in ("png", "pdf"):
-            Path(f"{path}.{suffix}").touch()
-        return set()
+    def save_later(draws, out, width, _):
+        for name, draw in draws.items():
+            result.figures[name] = partial(draw, width)
+            for suffix in ("png", "pdf"):
+                Path(out, f"{name}.{suffix}").touch()
 
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err, ExitStack() as patches:
         if not draw:
-            patches.enter_context(mock.patch.object(figures, "save", save_later))
-            patches.enter_context(mock.patch.object(cli, "ProcessPoolExecutor", partial(ThreadPoolExecutor, 1)))
+            patches.enter_context(mock.patch.object(drawings, "save_all", save_later))
+            for module in (inputs, scoring):
+                patches.enter_context(mock.patch.object(module, "Workers", partial(ThreadPoolExecutor, 1)))
         try:
             result.status = dqnpro(["report", *map(str, words or ["runs"])])
         except SystemExit as stop:
@@ -118,6 +118,11 @@ def assert_refused(result, *words):
 
 def table(name, folder="figures"):
     return pd.read_csv(Path(folder, f"{name}.csv"))
+
+
+def written(folder="figures"):
+    """The names of the tables and notes."""
+    return {path.name for path in Path(folder).glob("[!.]*") if path.suffix not in (".png", ".pdf")}
 
 
 def methods(*words):

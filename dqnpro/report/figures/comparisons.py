@@ -1,6 +1,5 @@
 """Figures that compare methods with one another."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -8,31 +7,22 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from dqnpro.report import tables
-from dqnpro.report.baselines import comparisons
-from dqnpro.report.figures.layout import (
-    Draw,
-    Drawings,
-    has_at_most,
-    numbered,
-    page_height,
-    split,
-    text_size,
-    text_width,
-    wrapped,
-)
-from dqnpro.report.figures.scores import draw_intervals, panels_by_page, rows_by_page
-from dqnpro.report.methods import Method, having, scale_of, with_results
-from dqnpro.runs.algorithms import BLUE, RED
+from dqnpro.report.figures import layout
+from dqnpro.report.figures.layout import Draw, Drawings, has_at_most, numbered, page_height, split, text_size, wrapped
+from dqnpro.report.figures.scores import interval_draws
+from dqnpro.report.methods.baselines import comparisons
+from dqnpro.report.methods.method import Method, having, with_results
+from dqnpro.report.tables import results
 from dqnpro.runs.references import HUMAN
 
 SMALLEST_FONT = 4.5  # points
+Gains = tuple[str, pd.DataFrame, float]  # a panel's title, its rows of the table, and the largest gain on its axis
 
 
-def draw_improvement(methods: list[Method], score_name: str, width: float | None) -> Figure:
-    table, n = tables.improvement_table(methods), len(methods)
-    names = [f"{i}. {method.label}" for i, method in enumerate(methods, 1)]  # the columns have only the numbers
-    name_room = min(max(map(text_width, names)), 0.35 * width if width else 5)
+def draw_improvement(table: pd.DataFrame, methods: list[Method], score_name: str, width: float | None) -> Figure:
+    n = len(methods)
+    names = [f"{i}. {method.counted_name}" for i, method in enumerate(methods, 1)]  # the columns have only the numbers
+    name_room = min(max(map(layout.text_width, names)), 0.35 * width if width else 5)
     names = [wrapped(name, name_room) for name in names]
     lines = max(name.count("\n") + 1 for name in names)
     height = (0.9 + n * max(0.45, 0.05 + 0.17 * lines)) * text_size()
@@ -61,7 +51,7 @@ def draw_improvement(methods: list[Method], score_name: str, width: float | None
 
 def versus(table: pd.DataFrame, methods: list[Method]) -> pd.DataFrame:
     """The table, with each row's method and baseline as its index."""
-    labels = {method.name: method.label for method in methods}
+    labels = {method.name: method.counted_name for method in methods}
     return table.set_axis([f"{labels[row.method]} over {labels[row.over]}" for row in table.itertuples()])
 
 
@@ -70,29 +60,9 @@ def caption(what: str, table: pd.DataFrame) -> str:
     return f"{what} (90% intervals)" if has_intervals else f"{what} (too few seeds for intervals)"
 
 
-def over_baseline_draws(methods: list[Method], score_name: str, width: float | None) -> Iterator[Draw]:
-    rows = [(method.name, over.name, *tables.chance(method, over)) for method, over in comparisons(methods)]
-    columns = tables.bounded("chance")
-    table = versus(pd.DataFrame(rows, columns=["method", "over", *columns]), methods)[columns]
-    title = "Probability of improvement"
-    for names in rows_by_page(list(table.index), [title], width):
-        panel = {title: table.loc[list(names)]}
-        yield partial(draw_intervals, panel, caption(f"probability of a higher {score_name}", table), 0.5)
-
-
-def difference_draws(methods: list[Method], score_name: str, width: float | None) -> Iterator[Draw]:
-    table = versus(tables.difference_table(methods), methods)
-    xlabel = caption(f"difference in mean raw {score_name}", table)
-    for names in rows_by_page(list(table.index.unique()), ["one game"], width):
-        panels = {game: rows[tables.bounded("difference")] for game, rows in table.loc[list(names)].groupby("game")}
-        for games in panels_by_page(names, list(panels), width):
-            yield partial(draw_intervals, {game: panels[game] for game in games}, xlabel, 0)
-
-
 def gain_draws(methods: list[Method], score_name: str, width: float | None) -> Iterator[Draw]:
-    table = versus(tables.gain_table(methods), methods)
-    panel_height = 2.1 if width else 3.6
-    room = int(page_height(width or gains_width(table)) / panel_height)
+    table = versus(results.gain_table(methods), methods)
+    size = (width, 2.1) if width else (max(7, 0.2 * table.game.nunique() + 1.5), 3.6)  # of a panel
     # In a narrow figure, the names of 57 games would be too small to read side by side.
     games_in_panel = int(72 * (width - 0.7) / SMALLEST_FONT) if width else len(table)
     panels = []
@@ -101,27 +71,16 @@ def gain_draws(methods: list[Method], score_name: str, width: float | None) -> I
         limit = max([10, *ranked.gain_percent.dropna().abs() * 2])
         for i, part in enumerate(split(range(len(ranked)), partial(has_at_most, games_in_panel))):
             panels.append((f"{title}, continued" if i else title, ranked.iloc[list(part)], limit))
-    for some in split(panels, partial(has_at_most, room)):
-        yield partial(draw_gains, some, score_name, panel_height * len(some), gains_width(table))
+    for some in split(panels, partial(has_at_most, int(page_height(size[0]) / size[1]))):
+        yield partial(draw_gains, some, score_name, size)
 
 
-def gains_width(table: pd.DataFrame) -> float:
-    return max(7, 0.2 * table.game.nunique() + 1.5)
-
-
-def draw_gains(
-    panels: Sequence[tuple[str, pd.DataFrame, float]],
-    score_name: str,
-    height: float,
-    usual_width: float,
-    width: float | None,
-) -> Figure:
-    """A panel is its title, its rows of the table of gains, and the largest gain on its axis."""
-    width = width or usual_width
+def draw_gains(panels: Sequence[Gains], score_name: str, size: tuple[float, float], _: float | None) -> Figure:
+    width, height = size[0], size[1] * len(panels)
     figure = Figure((width, height), layout="constrained")
     for axes, (title, games, limit) in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
         shown, apart = games.dropna(), games.game[games.gain_percent.isna()]
-        axes.bar(shown.game, shown.gain_percent, color=np.where(shown.gain_percent > 0, BLUE, RED))
+        axes.bar(shown.game, shown.gain_percent, color=np.where(shown.gain_percent > 0, layout.BLUE, layout.RED))
         axes.axhline(0, color="black", linewidth=0.8)
         axes.set_yscale("symlog", linthresh=1)
         axes.set_ylim(-limit, limit)
@@ -138,9 +97,14 @@ def draw_gains(
 
 def comparison_drawings(methods: list[Method], score_name: str, width: float | None) -> Drawings:
     methods = with_results(methods)
-    if any(x.tasks & y.tasks for x, y in itertools.combinations(methods, 2)):
-        yield "improvement", partial(draw_improvement, methods, score_name)
-    yield from numbered("improvement_over_baseline", over_baseline_draws(methods, score_name, width))
+    if len(every_pair := results.improvement_table(methods)):
+        yield "improvement", partial(draw_improvement, every_pair, methods, score_name)
+    chances = versus(results.chances_table(comparisons(methods)), methods)
+    panels = {"Probability of improvement": chances[results.bounded("probability")]}
+    xlabel = caption(f"probability of a higher {score_name}", chances)
+    yield from numbered("improvement_over_baseline", interval_draws(panels, xlabel, 0.5, width))
     yield from numbered("gain", gain_draws(methods, score_name, width))
-    without_gain = having(methods, lambda run: scale_of(run) != HUMAN)
-    yield from numbered("difference", difference_draws(without_gain, score_name, width))
+    differences = versus(results.difference_table(having(methods, lambda run: run.scale != HUMAN)), methods)
+    panels = {game: rows[results.bounded("difference")] for game, rows in differences.groupby("game")}
+    xlabel = caption(f"difference in mean raw {score_name}", differences)
+    yield from numbered("difference", interval_draws(panels, xlabel, 0, width))

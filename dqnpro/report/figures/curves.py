@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -12,14 +11,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from dqnpro.report import intervals, stats
-from dqnpro.report.dopamine import ITERATION, Dopamine, Iterations, scaled_to_rainbow
-from dqnpro.report.figures.layout import GREY, Draw, Drawings, Look, Panels, most_columns, numbered, pages, with_looks
-from dqnpro.report.methods import Method, counted, having, on_tasks, runs_of, tasks_of, with_results
-from dqnpro.runs.run import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Curve, Run, aligned, grouped
-
-
-def metric_figure(metric: str) -> str:
-    return "metric_" + re.sub(r"\W", "_", metric)
+from dqnpro.report.figures import layout
+from dqnpro.report.figures.layout import Draw, Drawings, Look, Page, Panels, numbered, pages
+from dqnpro.report.methods.method import Method, counted, having, on_tasks, runs_of, tasks_of
+from dqnpro.report.published.dopamine import ITERATION, Dopamine, Iterations, comparable, mean_over_games, scalable
+from dqnpro.runs.run import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Curve, Run, aligned
+from dqnpro.terminal import Note
 
 
 def furthest(methods: list[Method]) -> int:
@@ -42,21 +39,12 @@ def plot_dopamine(panels: Panels, title: str, curves: Iterations, steps: int) ->
     for (name, whole), dashes in zip(curves.items(), (":", "-.", "--"), strict=True):
         curve = whole.iloc[: math.ceil(steps / ITERATION)]
         edges = np.add.outer(curve.index.to_numpy(), [0, 1]).ravel() * ITERATION
-        panels.plot(title, f"Dopamine's {name}, training", edges, curve.repeat(2), color=GREY, linestyle=dashes)
+        panels.plot(title, f"Dopamine's {name}, training", edges, curve.repeat(2), color=layout.GREY, linestyle=dashes)
 
 
 def counts_in_mean(runs: list[Run], values: np.ndarray) -> np.ndarray:
     """A run counts as far as it has got. A diverged one counts throughout, so that no curve shows only survivors."""
     return np.isfinite(values) | [[run.diverged] for run in runs]
-
-
-def most_seeds(methods: list[Method]) -> int:
-    return max(len(runs) for method in methods for runs in grouped(method.runs, lambda run: run.task).values())
-
-
-def band_caption(seeds: int) -> str:
-    band = "90% interval" if seeds >= intervals.ENOUGH_SEEDS else "range"
-    return f"mean and {band} over seeds" if seeds > 1 else "one seed"
 
 
 def plot_seeds(panels: Panels, title: str, name: str, runs: list[Run], metric: str, seeds: int, look: Look) -> None:
@@ -72,121 +60,92 @@ def plot_seeds(panels: Panels, title: str, name: str, runs: list[Run], metric: s
         panels.mark_divergence(title, ends, look["color"])
 
 
-def curve_label(method: Method, metric: str | None) -> str:
-    return method.label if metric else counted(f"{method.name}, {method.returns}", method.runs)
-
-
 def draw_curves(
-    methods: list[Method], metric: str | None, dopamine: Dopamine, columns: int, width: float | None
+    page: Page, shown: dict[str, tuple[str, str]], ylabel: str, dopamine: Dopamine, width: float | None
 ) -> Figure:
-    """A panel for each task, with each method's mean of the metric, or else of its returns."""
-    panels, seeds = Panels(tasks_of(methods), width, columns), most_seeds(methods)
-    for method, look in with_looks(methods):
-        name = curve_label(method, metric)
-        if not metric:
-            panels.legend[name] = Line2D([], [], ms=3.5, **look)  # listed even if it has no curve yet
-        for task, runs in grouped(method.runs, lambda run: run.task).items():
-            plot_seeds(panels, task, name, runs, metric or RETURNS[method.returns], seeds, look)
+    """Each method's mean over seeds. `shown` gives each title's task and metric, where no metric means the returns."""
+    panels = Panels(page.titles, width, page.columns)
+    seeds = max(len(runs) for method in page.methods for runs in method.tasks.values())
+    for name, method, look in page.with_looks():
+        for title in page.titles:
+            task, metric = shown[title]
+            if not metric:
+                panels.legend.setdefault(name, Line2D([], [], ms=3.5, **look))  # even if it has no curve yet
+            if task in method.tasks:
+                plot_seeds(panels, title, name, method.tasks[task], metric or RETURNS[method.returns], seeds, look)
     for game in sorted(dopamine.keys() & panels.axes.keys()):
-        plot_dopamine(panels, game, dopamine[game], furthest(methods))
-    ylabel = "size of a target update, ‖Δθ‖₂" if metric == SYNC_DISTANCE else metric or "raw return"
-    return over_steps(panels, methods, band_caption(seeds), ylabel)
+        plot_dopamine(panels, game, dopamine[game], furthest(page.methods))
+    band = "90% interval" if seeds >= intervals.ENOUGH_SEEDS else "range"
+    return over_steps(panels, page.methods, f"mean and {band} over seeds" if seeds > 1 else "one seed", ylabel)
 
 
-def draw_diagnostics(methods: list[Method], width: float | None) -> Figure:
-    """A row for each measure, and a column for each task. The panels of a single task fill a grid."""
-    tasks, seeds = tasks_of(methods), most_seeds(methods)
-    measures = [x for x in DIAGNOSTICS if any(f"diagnostics/{x}" in run.curves for run in runs_of(methods))]
-    titles = [f"{measure}, {task}" for measure in measures for task in tasks]
-    panels = Panels(titles, width, len(tasks) if len(tasks) > 1 else 0)
-    for method, look in with_looks(methods):
-        name = method.label
-        for measure, (task, runs) in itertools.product(measures, grouped(method.runs, lambda run: run.task).items()):
-            plot_seeds(panels, f"{measure}, {task}", name, runs, f"diagnostics/{measure}", seeds, look)
-    return over_steps(panels, methods, band_caption(seeds), "")
-
-
-def in_legends(methods: list[Method], width: float | None) -> list[list[Method]]:
-    """The methods, in groups that are small enough for one legend."""
-    labelled = {curve_label(method, None): method for method in methods}
-    return [[labelled[name] for name in page.names] for page in pages(list(labelled), [""], width)]
-
-
-def diagnostics_drawings(methods: list[Method], width: float | None) -> Drawings:
-    """Tasks that do not fit side by side go on in a further figure."""
-    draws, room = [], most_columns(width) if width else 6
-    for some in in_legends(methods, width):
-        measured = having(some, lambda run: any(metric.startswith("diagnostics/") for metric in run.curves))
-        tasks = tasks_of(measured)
-        draws += [partial(draw_diagnostics, on_tasks(some, tasks[i : i + room])) for i in range(0, len(tasks), room)]
-    return numbered("diagnostics", draws)
-
-
-def games_in(methods: list[Method]) -> str:
-    count = len(tasks_of(methods))
-    return "1 game" if count == 1 else f"{count} games"
-
-
-def covering(method: Method, methods: list[Method]) -> str:
-    """Where the methods were not all run on the same games, each name says on how many."""
-    return method.name if all(x.tasks == method.tasks for x in methods) else f"{method.name} ({games_in([method])})"
-
-
-def interval_caption(methods: list[Method]) -> str:
-    counts = [[len(seeds) for seeds in method.by_task().values()] for method in methods]
-    return "90% intervals" if any(map(intervals.has_enough_seeds, counts)) else "too few seeds for intervals"
-
-
-def draw_iqm_curves(methods: list[Method], scale: str, width: float | None) -> Figure:
-    title = f"Interquartile mean, {games_in(methods)}"
-    panels = Panels([title], width)
-    for method, look in with_looks(methods):
+def draw_iqm_curves(page: Page, ylabel: str, width: float | None) -> Figure:
+    panels = Panels(page.titles, width)
+    for name, method, look in page.with_looks():
         steps, values = aligned(method.runs, RETURNS[method.returns])
-        low, high = np.transpose([run.low_and_high for run in method.runs])
         known = np.isfinite(values).all(0)
-        normalised = (values.T[known] - low) / (high - low)  # [bin, run]
+        normalised = np.transpose([run.normalise(row[known]) for run, row in zip(method.runs, values, strict=True)])
         if known.any():
-            games = [normalised[:, [run.task == task for run in method.runs]] for task in sorted(method.tasks)]
+            games = [normalised[:, [run.task == task for run in method.runs]] for task in method.tasks]
             value, *bounds = stats.iqm([game.astype(np.float32) for game in games], resamples=1000)  # for 50 bins
-            name = counted(f"{covering(method, methods)}, {method.returns}", method.all_runs)
-            panels.plot(title, name, steps[known], value, bounds, **look)
-    return over_steps(panels, methods, interval_caption(methods), f"{scale} return")
+            panels.plot(page.titles[0], name, steps[known], value, bounds, **look)
+    return over_steps(panels, page.methods, layout.interval_caption(page.methods), ylabel)
 
 
-def iqm_drawings(methods: list[Method], scale: str, suffix: str, width: float | None) -> Drawings:
-    methods = with_results(methods)
-    if any(RETURNS[run.returns] in run.curves for run in runs_of(methods)):
-        yield from numbered(
-            f"iqm_curves{suffix}", (partial(draw_iqm_curves, x, scale) for x in in_legends(methods, width))
-        )
-
-
-def draw_beside_rainbow(methods: list[Method], dopamine: Dopamine, width: float | None) -> Figure:
+def draw_beside_rainbow(page: Page, dopamine: Dopamine, width: float | None) -> Figure:
     """The mean over the games of `dopamine`, which every method has."""
-    title = f"Mean over {', '.join(dopamine) if len(dopamine) <= 6 else games_in(methods)}"
-    panels = Panels([title], width)
-    for method, look in with_looks(methods):
+    panels, (title,) = Panels(page.titles, width), page.titles
+    for name, method, look in page.with_looks():
         steps, values = aligned(method.runs, RETURNS[method.returns])
-        counts, means = counts_in_mean(method.runs, values), []
+        counts, means = counts_in_mean(method.runs, values), {}
         for game in dopamine:
-            mean, _ = intervals.mean_and_margin(values, counts & [[run.task == game] for run in method.runs])
-            means.append(scaled_to_rainbow(mean, game, dopamine))
-        panels.plot(title, counted(f"{method.name}, {method.returns}", method.runs), steps, np.mean(means, 0), **look)
-    scaled = [(name, scaled_to_rainbow(x, game, dopamine)) for game in dopamine for name, x in dopamine[game].items()]
-    theirs = {name: sum(x for _, x in own) / len(own) for name, own in grouped(scaled, lambda item: item[0]).items()}
-    plot_dopamine(panels, title, theirs, furthest(methods))
-    return over_steps(panels, methods, "mean over seeds", "return (0: random, 1: Rainbow's best)")
+            means[game], _ = intervals.mean_and_margin(values, counts & [[run.task == game] for run in method.runs])
+        panels.plot(title, name, steps, mean_over_games(means, dopamine), **look)
+    agents = next(iter(dopamine.values()))
+    theirs = {name: mean_over_games({game: own[name] for game, own in dopamine.items()}, dopamine) for name in agents}
+    plot_dopamine(panels, title, theirs, furthest(page.methods))
+    return over_steps(panels, page.methods, "mean over seeds", "return (0: random, 1: Rainbow's best)")
 
 
-def paged_curves(methods: list[Method], metric: str | None, dopamine: Dopamine, width: float | None) -> Iterator[Draw]:
-    labelled = {curve_label(method, metric): method for method in methods}
-    for page in pages(list(labelled), tasks_of(methods), width):
-        if some := on_tasks([labelled[name] for name in page.names], page.titles):
-            yield partial(draw_curves, some, metric, dopamine, page.columns)
+def with_returns(methods: list[Method]) -> dict[str, Method]:
+    return {counted(f"{method.name}, {method.returns}", method.all_runs): method for method in methods}
 
 
-def curve_drawings(methods: list[Method], metrics: Sequence[str], dopamine: Dopamine, width: float | None) -> Drawings:
-    yield from numbered("learning_curves", paged_curves(methods, None, dopamine, width))
-    for name, metric in [("sync_distance", SYNC_DISTANCE), *((metric_figure(x), x) for x in metrics)]:
-        if any(metric in run.curves for run in runs_of(methods)):
-            yield from numbered(name, paged_curves(methods, metric, {}, width))
+def metric_draws(
+    lines: dict[str, Method], metric: str, ylabel: str, dopamine: Dopamine, width: float | None
+) -> Iterator[Draw]:
+    """A panel for each task, unless no run has measured this metric."""
+    if any((metric or RETURNS[run.returns]) in run.curves for run in runs_of(lines.values())):
+        shown = {task: (task, metric) for task in tasks_of(lines.values())}
+        for page in pages(lines, list(shown), width):
+            yield partial(draw_curves, page, shown, ylabel, dopamine)
+
+
+def diagnostics_draws(lines: dict[str, Method], width: float | None) -> Iterator[Draw]:
+    """A row for each measure, and a column for each task that fits. The panels of a single task fill a grid."""
+    runs, room = runs_of(lines.values()), layout.most_columns(width) if width else 6
+    measures = [name for name in DIAGNOSTICS if any(f"diagnostics/{name}" in run.curves for run in runs)]
+    tasks = sorted({run.task for run in runs for name in measures if f"diagnostics/{name}" in run.curves})
+    for some in (tasks[i : i + room] for i in range(0, len(tasks), room)):
+        shown = {f"{name}, {task}": (task, f"diagnostics/{name}") for name, task in itertools.product(measures, some)}
+        for page in pages(lines, list(shown), width, len(some) if len(some) > 1 else 0):
+            yield partial(draw_curves, page, shown, "", {})
+
+
+def curve_drawings(
+    methods: list[Method], metrics: Sequence[str], dopamine: Dopamine, width: float | None, note: Note
+) -> Drawings:
+    dopamine, lines = comparable(dopamine, methods[0], note), {method.counted_name: method for method in methods}
+    yield from numbered("learning_curves", metric_draws(with_returns(methods), "", "raw return", dopamine, width))
+    yield from numbered("sync_distance", metric_draws(lines, SYNC_DISTANCE, "target update, ‖Δθ‖₂", {}, width))
+    for metric in metrics:
+        yield from numbered(f"metric_{metric}", metric_draws(lines, metric, metric, {}, width))
+    yield from numbered("diagnostics", diagnostics_draws(lines, width))
+    for suffix, scale, some in layout.each_scale(methods):
+        if having(some, lambda run: RETURNS[run.returns] in run.curves):
+            parts = pages(with_returns(layout.covering(some)), [f"Interquartile mean, {layout.games_in(some)}"], width)
+            yield from numbered(f"iqm_curves{suffix}", (partial(draw_iqm_curves, x, f"{scale} return") for x in parts))
+    if games := dopamine and scalable(dopamine, methods, note):
+        title = f"Mean over {', '.join(games) if len(games) <= 6 else f'{len(games)} games'}"
+        parts = pages(with_returns(on_tasks(methods, games)), [title], width)
+        yield from numbered("beside_rainbow", (partial(draw_beside_rainbow, page, games) for page in parts))

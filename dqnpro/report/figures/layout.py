@@ -1,28 +1,33 @@
 """What the figures share. Lengths are in inches, and a figure that is given no width takes what it needs."""
 
 import math
+import re
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import matplotlib
-import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from dqnpro.report.methods import Method
-from dqnpro.runs.algorithms import BLACK, Algorithm
+from dqnpro.report import intervals
+from dqnpro.report.methods.method import Method, by_scale, tasks_of, with_results
 
 Draw = Callable[[float | None], Figure]  # takes the width
 Drawings = Iterator[tuple[str, Draw]]  # each under its file's name
 Look = dict[str, Any]
 T = TypeVar("T")
 PAGE_WIDTH, PAGE_HEIGHT = 6.75, 8.5
+MOST_LINES = 20  # in one figure
+# Seven of Okabe and Ito's colours, and three more that colour-blind readers can tell apart from them just as well.
+BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"
+COLOURS = [BLACK, "#785EF0", ORANGE, SKY, PINK, "#7F3C00", "#DDCC77", GREEN, RED, BLUE]
+USUAL_COLOURS = {"DQN": BLUE, "DQNPro": RED, "FR": GREEN, "FR with the pull": PINK}
 GREY = "#777777"
 DIVERGED = "a run diverged"
 
@@ -41,32 +46,45 @@ def wrapped(text: str, room: float) -> str:
     return lines.replace("$", r"\$")  # or Matplotlib reads it as mathematics
 
 
-def looks(algorithms: Sequence[Algorithm]) -> list[Look]:
-    """A line has its algorithm's colour in every report, in a lighter or darker shade if another line has it too."""
-    colours = [algorithm.colour for algorithm in algorithms]
-    result = []
-    for k, colour in enumerate(colours):
-        place, alike = colours[:k].count(colour), colours.count(colour)
-        towards = 1 if place % 2 or colour == BLACK else 0  # white or black
-        amount = 0.5 * (place / alike if colour == BLACK else math.ceil(place / 2) / max(1, alike // 2))
-        shade = to_hex(tuple((1 - amount) * np.array(to_rgb(colour)) + amount * towards))
-        result.append({"color": shade, "linestyle": ("-", "--", "-.", ":")[k % 4], "marker": "os^Dv"[k % 5]})
-    return result
-
-
-def with_looks(methods: Sequence[Method]) -> Iterator[tuple[Method, Look]]:
-    return zip(methods, looks([method.algorithm for method in methods]), strict=True)
+def looks(methods: Sequence[Method]) -> list[Look]:
+    """The first line of each of the papers' algorithms has its usual colour, and any other line the least used one."""
+    names = [method.algorithm.name for method in methods]
+    colours = {names.index(name): colour for name, colour in USUAL_COLOURS.items() if name in names}
+    for k in range(len(names)):
+        colours.setdefault(k, min(COLOURS, key=list(colours.values()).count))
+    dashes, markers = ("-", "--", "-.", ":"), "os^Dv"
+    return [{"color": colours[k], "linestyle": dashes[k % 4], "marker": markers[k % 5]} for k in range(len(names))]
 
 
 def numbered(name: str, draws: Iterable[Draw]) -> Drawings:
     """The parts of a figure that did not fit one page, as NAME, NAME_2 and so on."""
     for i, draw in enumerate(draws, 1):
-        yield (f"{name}_{i}" if i > 1 else name), draw
+        yield re.sub(r"\W", "_", f"{name}_{i}" if i > 1 else name), draw
 
 
-def scale_suffix(scale: str, scales: Sized) -> str:
-    """The end of a figure's name, such as `_human`, if the report has several scales."""
-    return "_" + scale.partition("-")[0].lower() if len(scales) > 1 else ""
+def each_scale(methods: list[Method]) -> Iterator[tuple[str, str, list[Method]]]:
+    """The end of a figure's name, such as `_human` among several scales; the scale; and the results on it."""
+    scales = by_scale(methods)
+    for scale, some in scales.items():
+        if scored := with_results(some):
+            yield "_" + scale.partition("-")[0].lower() if len(scales) > 1 else "", scale, scored
+
+
+def games_in(methods: list[Method]) -> str:
+    count = len(tasks_of(methods))
+    return "1 game" if count == 1 else f"{count} games"
+
+
+def covering(methods: list[Method]) -> list[Method]:
+    """Where the methods were not all run on the same games, each name says on how many."""
+    if all(method.tasks.keys() == methods[0].tasks.keys() for method in methods):
+        return methods
+    return [replace(method, renamed=f"{method.name} ({games_in([method])})") for method in methods]
+
+
+def interval_caption(methods: list[Method]) -> str:
+    counts = [list(map(len, method.tasks.values())) for method in methods]
+    return "90% intervals" if any(map(intervals.has_enough_seeds, counts)) else "too few seeds for intervals"
 
 
 def page_height(width: float) -> float:
@@ -88,13 +106,10 @@ def most_columns(width: float) -> int:
     return max(1, int(width / 1.5))
 
 
-def columns_for(panels: int, width: float | None, wanted: int = 0) -> int:
-    columns = wanted or (panels if panels <= 4 else math.ceil(panels**0.5))
-    return min(columns, most_columns(width)) if width else columns
-
-
-def width_for(columns: int, width: float | None) -> float:
-    return width or max(3.3 * columns + 0.6, 7)
+def grid_for(panels: int, width: float | None, columns: int) -> tuple[int, float]:
+    """The number of columns and the figure's width, where either may be left open."""
+    columns = columns or (panels if panels <= 4 else math.ceil(panels**0.5))
+    return (min(columns, most_columns(width)), width) if width else (columns, max(3.3 * columns + 0.6, 7))
 
 
 def legend_layout(names: Iterable[str], width: float) -> tuple[list[str], int, float]:
@@ -109,22 +124,28 @@ def legend_layout(names: Iterable[str], width: float) -> tuple[list[str], int, f
 class Page(NamedTuple):
     """The part of a figure of panels that goes on one page."""
 
-    names: Sequence[str]  # of its lines
+    lines: dict[str, Method]  # by their names in the legend
     titles: Sequence[str]  # of its panels
     columns: int
 
+    @property
+    def methods(self) -> list[Method]:
+        return list(self.lines.values())
 
-def pages(names: Sequence[str], titles: Sequence[str], width: float | None, columns: int = 0) -> Iterator[Page]:
+    def with_looks(self) -> Iterator[tuple[str, Method, Look]]:
+        return zip(self.lines, self.methods, looks(self.methods), strict=True)
+
+
+def pages(lines: dict[str, Method], titles: Sequence[str], width: float | None, columns: int = 0) -> Iterator[Page]:
     """Splits the lines until their legend takes at most half a page, and then the panels until they fit beside it."""
-    columns = columns_for(len(titles), width, columns)
-    width = width_for(columns, width)
+    columns, width = grid_for(len(titles), width, columns)
     height = page_height(width)
     title_lines = max(wrapped(title, width / columns - 0.3).count("\n") + 1 for title in titles)
     smallest_row = (0.95 + 0.17 * title_lines) * text_size()
-    for some in split(names, lambda part: legend_layout(part, width)[2] <= height / 2):
-        rows = int((height - legend_layout(some, width)[2] - 0.6 * text_size()) / smallest_row)
+    for names in split(list(lines), lambda x: len(x) <= MOST_LINES and legend_layout(x, width)[2] <= height / 2):
+        rows = int((height - legend_layout(names, width)[2] - 0.6 * text_size()) / smallest_row)
         for part in split(titles, partial(has_at_most, rows * columns), step=columns):
-            yield Page(some, part, columns)
+            yield Page({name: lines[name] for name in names}, part, columns)
 
 
 def has_at_most(count: int, items: Sequence[object]) -> bool:
@@ -135,9 +156,8 @@ class Panels:
     """A figure of titled panels with one legend."""
 
     def __init__(self, titles: Sequence[str], width: float | None, columns: int = 0, sharey: bool = False) -> None:
-        self.columns = columns_for(len(titles), width, columns)
+        self.columns, self.width = grid_for(len(titles), width, columns)
         self.rows = math.ceil(len(titles) / self.columns)
-        self.width = width_for(self.columns, width)
         self.figure = Figure(layout="constrained")
         self.legend: dict[str, Artist] = {}
         self.axes: dict[str, Axes] = {}
@@ -145,14 +165,11 @@ class Panels:
         for i, title in enumerate(titles):
             shared = self.axes.get(titles[0]) if sharey else None
             axes = self.axes[title] = self.figure.add_subplot(grid[i], sharey=shared)
-            self.set_title(title, title)
+            axes.set_title(wrapped(title, self.width / self.columns - 0.3), fontsize="medium", y=1)
             axes.tick_params(labelsize="small")
             axes.yaxis.set_major_locator(MaxNLocator(4))
             for axis in (axes.xaxis, axes.yaxis):
                 axis.set_label_coords(0, 0)  # or Matplotlib measures every tick, to place a label that is empty
-
-    def set_title(self, title: str, text: str) -> None:
-        self.axes[title].set_title(wrapped(text, self.width / self.columns - 0.3), fontsize="medium", y=1)
 
     def plot(self, title: str, name: str, x: Any, y: Any, bounds: Any = None, **look: Any) -> None:
         """Up to three points get error bars, since a band between them would suggest values that nobody measured."""

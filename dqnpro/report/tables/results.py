@@ -1,18 +1,20 @@
-"""The tables of scores. A run without a result is in no statistic, but the tables count it."""
+"""The tables of the CSV files. A run without a result is in no statistic, but the tables count it."""
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dqnpro.games import ATARI5_WEIGHTS
 from dqnpro.report import intervals, stats
-from dqnpro.report.baselines import comparisons
-from dqnpro.report.methods import Method, by_protocol, by_scale, on_scale, with_results
+from dqnpro.report.methods.baselines import Comparison, comparisons
+from dqnpro.report.methods.method import Method, by_protocol, by_scale, by_task, on_scale, with_results
+from dqnpro.report.methods.search import Trial
 from dqnpro.runs.references import HUMAN
-from dqnpro.runs.run import Run, grouped
+from dqnpro.runs.run import Run
 
 COUNTS = ["unfinished", "hit_step_limit", "training_hit_step_limit"]
 
@@ -26,24 +28,22 @@ def unfinished(runs: Sequence[Run]) -> int:
     return sum(run.state != "finished" and not run.has_result() for run in runs)
 
 
-def counts(method: Method, runs: Sequence[Run]) -> dict[str, int]:
-    """Of these runs of the method: those with and without a result, and the episodes that our step limit truncated."""
+def counts(runs: Sequence[Run]) -> dict[str, int]:
+    """The runs with and without a result, and the episodes that our step limit truncated."""
     scored = [run for run in runs if run.has_result()]
-    ours = [] if method.is_published else scored
     return {
         "runs": len(scored),
         "diverged": sum(run.diverged for run in runs),
         "unfinished": unfinished(runs),
-        "hit_step_limit": sum(run.hit_step_limit for run in ours),
-        "training_hit_step_limit": sum(run.training_hit_step_limit for run in ours),
+        "hit_step_limit": sum(run.hit_step_limit for run in scored),
+        "training_hit_step_limit": sum(run.training_hit_step_limit for run in scored),
     }
 
 
-def summary_row(method: Method, scale: str) -> dict[str, object]:
+def summary_row(method: Method, scale: str) -> dict[str, Any]:
     """The method must have only tasks of this scale."""
-    games = method.by_task(lambda run: run.normalised) if scale else {}
-    row: dict[str, object] = {"method": method.name, "scale": scale, "games": len(games)}
-    row |= counts(method, method.all_runs)
+    games = by_task(method.runs, lambda run: run.normalised) if scale else {}
+    row: dict[str, Any] = {"method": method.name, "scale": scale, "games": len(games)} | counts(method.all_runs)
     row |= {"chosen": method.choice, "trials": method.tuning.trials or ""}
     row["protocol"] = f"published, beside {method.protocol}" if method.is_published else method.protocol
     estimates = stats.aggregates(list(games.values())) if games else {}
@@ -67,11 +67,10 @@ def summary_table(methods: list[Method]) -> pd.DataFrame:
 def scores_table(methods: list[Method]) -> pd.DataFrame:
     rows = []
     for method in methods:
-        by_task = method.by_task()
-        for task, runs in sorted(grouped(method.runs, lambda run: run.task).items()):
-            scores = pd.Series(by_task.get(task, []), dtype=float)
+        for task, runs in method.tasks.items():
+            scores = pd.Series(by_task(runs).get(task, []), dtype=float)
             row = {"method": method.name, "game": task, "score": scores.mean(skipna=False)}
-            row |= {"sd": scores.std(skipna=False)} | counts(method, runs)
+            row |= {"sd": scores.std(skipna=False)} | counts(runs)
             if method.is_published and len(scores) == 1:
                 row["runs"] = None  # it may be a mean of many
             rows.append(row)
@@ -80,28 +79,25 @@ def scores_table(methods: list[Method]) -> pd.DataFrame:
     return table.astype({"runs": "Int64"}).drop_duplicates(["method", "game"])
 
 
-def choices(methods: list[Method]) -> list[str]:
-    return [f"{x.name}: {x.choice}, chosen from {x.tuning.trials} trials." for x in methods if x.choice]
-
-
-def unfinished_on(tasks: set[str], *methods: Method) -> int:
+def unfinished_on(tasks: Container[str], *methods: Method) -> int:
     return unfinished([run for method in methods for run in method.unscored if run.task in tasks])
 
 
 def chance(method: Method, over: Method) -> np.ndarray:
     """[value, low, high] of the probability of improvement. A diverged run loses to any other."""
-    ours, theirs = (side.by_task(lambda run: -math.inf if run.diverged else run.score) for side in (method, over))
+    ours, theirs = (by_task(side.runs, lambda run: -math.inf if run.diverged else run.score) for side in (method, over))
     shared = sorted(ours.keys() & theirs.keys())
     return stats.improvement([ours[task] for task in shared], [theirs[task] for task in shared])
 
 
-def improvement_table(methods: list[Method]) -> pd.DataFrame:
-    rows = []
-    for comparable in by_protocol(with_results(methods)).values():
-        for method, over in itertools.permutations(comparable, 2):
-            if shared := method.tasks & over.tasks:
-                rows.append((method.name, over.name, *chance(method, over), unfinished_on(shared, method, over)))
+def chances_table(pairs: Sequence[Comparison]) -> pd.DataFrame:
+    rows = [(x.name, y.name, *chance(x, y), unfinished_on(x.tasks.keys() & y.tasks, x, y)) for x, y in pairs]
     return pd.DataFrame(rows, columns=["method", "over", *bounded("probability"), "unfinished"])
+
+
+def improvement_table(methods: list[Method]) -> pd.DataFrame:
+    pairs = [pair for own in by_protocol(with_results(methods)).values() for pair in itertools.permutations(own, 2)]
+    return chances_table([(method, over) for method, over in pairs if method.tasks.keys() & over.tasks])
 
 
 def gain_table(methods: list[Method]) -> pd.DataFrame:
@@ -109,7 +105,7 @@ def gain_table(methods: list[Method]) -> pd.DataFrame:
     rows = []
     for method, over in comparisons(on_scale(methods, HUMAN)):
         if method.algorithm.pull or over.baseline_for:
-            x, y = method.by_task(), over.by_task()
+            x, y = by_task(method.runs), by_task(over.runs)
             random = {run.task: run.random for run in method.runs}
             for game in sorted(x.keys() & y.keys()):
                 rows.append((method.name, over.name, game, stats.gain(x[game].mean(), y[game].mean(), random[game])))
@@ -119,8 +115,17 @@ def gain_table(methods: list[Method]) -> pd.DataFrame:
 def difference_table(methods: list[Method]) -> pd.DataFrame:
     rows = []
     for method, over in comparisons(methods):
-        x, y = method.by_task(), over.by_task()
+        x, y = by_task(method.runs), by_task(over.runs)
         for task in sorted(x.keys() & y.keys()):
             estimate = intervals.difference(x[task], y[task])
             rows.append((method.name, over.name, task, *estimate, unfinished_on({task}, method, over)))
     return pd.DataFrame(rows, columns=["method", "over", "game", *bounded("difference"), "unfinished"])
+
+
+def search_table(trials: list[Trial]) -> pd.DataFrame:
+    rows = [
+        {"search": x.tuning.search, "method": x.method, "trial": x.tuning.trial, "state": x.state, "runs": len(x.runs)}
+        | {"score": x.score, "chosen": x.tuning.role == "chosen"}
+        for x in trials
+    ]
+    return pd.DataFrame(rows).join(pd.DataFrame([x.values for x in trials], dtype=object).add_prefix("config/"))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from dqnpro.errors import BadInput
 from dqnpro.games import RANDOM_AND_HUMAN
-from dqnpro.report.methods import Method, all_flags, tasks_of
+from dqnpro.report.methods.method import Method, all_flags, tasks_of
 from dqnpro.terminal import Note
 
 AGENTS = {"DQN (Adam)": "DQN (Adam + MSE in JAX)", "C51": "C51", "Rainbow": "Rainbow"}  # their "DQN" has RMSProp
@@ -33,14 +33,22 @@ def read_dopamine(folder: Path) -> Dopamine:
     return dopamine
 
 
-def has_its_protocol(method: Method) -> bool:
+def comparable(dopamine: Dopamine, method: Method, note: Note) -> Dopamine:
+    """The curves, if this method has their protocol."""
     flags = all_flags(method)
-    return PROTOCOL.items() <= flags.items() and not flags["mode"] and not flags["difficulty"]
+    if not dopamine or (PROTOCOL.items() <= flags.items() and not flags["mode"] and not flags["difficulty"]):
+        return dopamine
+    note(f"Dopamine's curves are not comparable with {method.protocol}, and are left out there")
+    return {}
 
 
-def scaled_to_rainbow(values: Any, game: str, dopamine: Dopamine) -> Any:
-    random, _ = RANDOM_AND_HUMAN[game]
-    return (values - random) / (dopamine[game]["Rainbow"].max() - random)
+def mean_over_games(curves: dict[str, Any], dopamine: Dopamine) -> Any:
+    """The mean of a curve for each game, on the scale from random play to Rainbow's best."""
+    scaled = []
+    for game, values in curves.items():
+        random, _ = RANDOM_AND_HUMAN[game]
+        scaled.append((values - random) / (dopamine[game]["Rainbow"].max() - random))
+    return sum(scaled) / len(scaled)
 
 
 def scalable(dopamine: Dopamine, methods: list[Method], note: Note) -> Dopamine:

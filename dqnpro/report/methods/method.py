@@ -1,7 +1,9 @@
 """A method is a group of runs that differ only in task and seed."""
 
+import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -21,7 +23,7 @@ class Method:
     shows_code: bool = False
     renamed: str = ""  # the user's name for the whole method
     baseline_for: tuple[int, ...] = ()  # which names of --baseline select it, counted from 0
-    unscored: tuple[Run, ...] = ()  # runs without a result that `with_results` took out, which labels still count
+    unscored: tuple[Run, ...] = ()  # runs without a result that `with_results` took out, which tables still count
     is_published: bool = False
 
     @property
@@ -36,7 +38,7 @@ class Method:
         return [*self.runs, *self.unscored]
 
     @property
-    def label(self) -> str:
+    def counted_name(self) -> str:
         """Its name in a figure, which says how many of its runs diverged or are unfinished."""
         return counted(self.name, self.all_runs)
 
@@ -53,9 +55,9 @@ class Method:
     def protocol(self) -> str:
         return describe(protocol_of(self.settings))
 
-    @property
-    def tasks(self) -> set[str]:
-        return {run.task for run in self.runs}
+    @cached_property
+    def tasks(self) -> dict[str, list[Run]]:
+        return dict(sorted(grouped(self.runs, lambda run: run.task).items()))
 
     @property
     def returns(self) -> str:
@@ -67,11 +69,11 @@ class Method:
         shown = {flag: text for flag, text in self.shown.items() if flag not in flags}
         return replace(self, shown=shown, renamed=self.renamed if shown == self.shown else "")
 
-    def by_task(self, value: Callable[[Run], float] = lambda run: run.score) -> dict[str, np.ndarray]:
-        """For each task, a value for each seed that has one. A diverged run counts even if its value is NaN."""
-        runs = [run for run in self.runs if run.diverged or not np.isnan(value(run))]
-        tasks = grouped(runs, lambda run: run.task)
-        return {task: np.array([value(run) for run in tasks[task]]) for task in sorted(tasks)}
+
+def by_task(runs: Iterable[Run], value: Callable[[Run], float] = lambda run: run.score) -> dict[str, np.ndarray]:
+    """For each task, a value for each seed that has one. A diverged run counts even if its value is NaN."""
+    tasks = grouped((run for run in runs if run.diverged or not math.isnan(value(run))), lambda run: run.task)
+    return {task: np.array([value(run) for run in tasks[task]]) for task in sorted(tasks)}
 
 
 def having(methods: Iterable[Method], wanted: Callable[[Run], bool]) -> list[Method]:
@@ -102,17 +104,13 @@ def by_protocol(methods: Iterable[Method]) -> dict[str, list[Method]]:
     return dict(sorted(grouped(methods, lambda method: method.protocol).items()))
 
 
-def scale_of(run: Run) -> str:
-    return run.reference.scale if run.reference else ""
-
-
 def on_scale(methods: Iterable[Method], scale: str) -> list[Method]:
-    return having(methods, lambda run: scale_of(run) == scale)
+    return having(methods, lambda run: run.scale == scale)
 
 
 def by_scale(methods: Sequence[Method]) -> dict[str, list[Method]]:
     """For each scale, the methods narrowed to its tasks. Tasks without a reference are left out."""
-    scales = {scale_of(run) for run in runs_of(methods)}
+    scales = {run.scale for run in runs_of(methods)}
     return {scale: on_scale(methods, scale) for scale in MEANINGS if scale in scales}
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from dqnpro.errors import BadInput
-from dqnpro.report.code import assumed, code_versions, environment_versions
-from dqnpro.report.methods import Method
+from dqnpro.report.methods.method import Method
+from dqnpro.report.methods.versions import assumed, code_versions, environment_versions
 from dqnpro.runs.algorithms import Algorithm, Settings, usual
 from dqnpro.runs.run import ENDED, Run, grouped
 from dqnpro.terminal import Note
@@ -84,8 +84,9 @@ def place(method: Method) -> tuple[Any, ...]:
 
 
 def methods_of(runs: list[Run], pool_code: bool, note: Note) -> list[Method]:
-    """Groups the runs. Of two copies of a run, it keeps one that has ended, or else the earlier in the list."""
-    runs = with_variants(sorted(runs, key=lambda run: run.state not in ENDED), pool_code, note)
+    """Groups the runs, but for trials. Of two copies of a run, it keeps one that has ended, or else the earlier."""
+    runs = sorted((run for run in runs if run.tuning.is_scored), key=lambda run: run.state not in ENDED)
+    runs = with_variants(runs, pool_code, note)
     settings = with_new_flags(runs)
     codes = dict(zip(runs, [""] * len(runs) if pool_code else code_versions(runs), strict=True))
     with_fr = any(run.algorithm.online for run in runs)
@@ -109,10 +110,9 @@ def arranged(
     """The methods under the user's names, in the user's order, with the user's baselines marked."""
     new, names = {}, {}
     for old in methods:
-        unrounded = replace(old, shown={flag: old.settings[flag] for flag in old.shown}).name
         title = rename.get(old.title, rename.get(old.algorithm.name, old.title))
-        new[old] = replace(old, title=title, renamed=rename.get(old.name, rename.get(unrounded, "")))
-        names[old] = [new[old].name, old.name, unrounded, title, old.title, old.algorithm.name]
+        new[old] = replace(old, title=title, renamed=rename.get(old.name, ""))
+        names[old] = [new[old].name, old.name, title, old.title, old.algorithm.name]
 
     def named(name: str, flag: str) -> list[Method]:
         """The methods that a name selects. A method's name wins over an algorithm's, and a new name over an old."""

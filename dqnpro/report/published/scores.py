@@ -1,19 +1,18 @@
 """--scores: published scores, and their place beside ours."""
 
+import math
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from dqnpro.errors import BadInput
 from dqnpro.games import atari_game
-from dqnpro.report.methods import Method, by_protocol, having, runs_of, tasks_of
-from dqnpro.report.numerals import decimal_mark, value_of
-from dqnpro.report.score_table import Entry, read_entries
-from dqnpro.report.task_names import TaskNames
-from dqnpro.report.user_table import read_table
+from dqnpro.report.methods.method import Method, by_protocol, by_scale, having, runs_of, tasks_of
+from dqnpro.report.published.layouts import Entry, read_entries
+from dqnpro.report.published.numerals import decimal_mark, value_of
+from dqnpro.report.published.task_names import TaskNames
+from dqnpro.report.published.user_table import read_table
 from dqnpro.runs.algorithms import Algorithm
-from dqnpro.runs.references import MEANINGS
 from dqnpro.runs.run import Run, Tuning, grouped
 from dqnpro.terminal import Note
 
@@ -37,7 +36,7 @@ def check_seeds(entries: list[Entry]) -> None:
 
 def looks_normalised(value: float, run: Run) -> bool:
     """Whether a score is tiny for its game, or is under half of what random play gets, as percentages often are."""
-    low, high = run.low_and_high
+    low, high, _ = run.reference or (math.nan, math.nan, "")
     return (0 < abs(value) < SMALL < high - low) or (0 < value < low / 2)
 
 
@@ -88,28 +87,23 @@ def published_methods(path: Path, methods: list[Method], note: Note) -> list[Met
 
 def as_run(score: float, like: Run) -> Run:
     """A published score stands in a copy of our run on its game, which knows how scores are normalised there."""
-    own = replace(like, hit_step_limit=0, training_hit_step_limit=0, compute=None, tuning=Tuning())
+    own = replace(like, hit_step_limit=0, training_hit_step_limit=0, tuning=Tuning())
     return replace(own, state="finished", final_score=score)
 
 
 def on_shared_games(methods: list[Method], published: list[Method], note: Note) -> list[Method]:
     """The methods to aggregate. Beside published scores, each keeps only the games that all on its scale have."""
     unwanted = set()
-    for scale in MEANINGS:
-        on_scale = having(methods + published, partial(is_on_scale, scale))
+    for on_scale in by_scale(having(methods + published, Run.has_result)).values():
         for together in by_protocol(on_scale).values():
             unwanted |= not_shared(together, note)
     return having(methods + published, lambda run: run not in unwanted)
 
 
-def is_on_scale(scale: str, run: Run) -> bool:
-    return run.reference is not None and run.reference.scale == scale and run.is_normalised()
-
-
 def not_shared(together: list[Method], note: Note) -> set[Run]:
     """The runs to leave out of the aggregates of these methods."""
     published = [method for method in together if method.is_published]
-    shared = set.intersection(*(method.tasks for method in together))
+    shared = set.intersection(*(set(method.tasks) for method in together))
     if not published or shared == set(tasks_of(together)):
         return set()
     if not shared:

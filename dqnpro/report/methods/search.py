@@ -3,9 +3,7 @@
 import math
 from typing import NamedTuple
 
-import pandas as pd
-
-from dqnpro.report.methods import Method
+from dqnpro.report.methods.method import Method
 from dqnpro.runs.algorithms import Settings
 from dqnpro.runs.run import ENDED, Run, Tuning, grouped
 from dqnpro.terminal import Note
@@ -33,10 +31,10 @@ class Trial(NamedTuple):
         return "unfinished" if self.tuning.score is None else "finished"
 
 
-def without_copies(runs: list[Run]) -> list[Run]:
-    """Keeps one copy of each run, since several runs.csv files may hold the same search."""
-    copies = grouped(runs, lambda run: (run.tuning.search, run.identity)).values()
-    return [min(alike, key=lambda run: run.state not in ENDED) for alike in copies]
+def tuning_runs(runs: list[Run]) -> list[Run]:
+    """One copy of each run that is in no score, since several runs.csv files may hold the same search."""
+    copies = grouped((run for run in runs if not run.tuning.is_scored), lambda run: (run.tuning.search, run.identity))
+    return [min(alike, key=lambda run: run.state not in ENDED) for alike in copies.values()]
 
 
 def trials_of(unscored: list[Run], methods: list[Method], note: Note) -> list[Trial]:
@@ -55,13 +53,3 @@ def trials_of(unscored: list[Run], methods: list[Method], note: Note) -> list[Tr
             untested = algorithms[key] if list(algorithms.values()).count(algorithms[key]) == 1 else key
             trials.append(Trial(tested.get(key, untested), own[0].tuning, own))
     return sorted(trials, key=lambda trial: (trial.tuning.search, trial.method, trial.tuning.trial))
-
-
-def search_table(trials: list[Trial]) -> pd.DataFrame:
-    columns = ["search", "method", "trial", "state", "runs", "score", "chosen"]
-    rows = [
-        (x.tuning.search, x.method, x.tuning.trial, x.state, len(x.runs), x.score, x.tuning.role == "chosen")
-        for x in trials
-    ]
-    values = pd.DataFrame([trial.values for trial in trials], dtype=object).add_prefix("config/")
-    return pd.DataFrame(rows, columns=columns).join(values)

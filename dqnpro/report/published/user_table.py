@@ -9,8 +9,8 @@ from typing import NamedTuple
 from dqnpro.errors import BadInput
 from dqnpro.files import read_text
 from dqnpro.games import letters
-from dqnpro.report.numerals import Cell, readings
-from dqnpro.report.task_names import TaskNames
+from dqnpro.report.published.numerals import Cell, readings
+from dqnpro.report.published.task_names import TaskNames
 from dqnpro.runs.sheets import Line, check_width, split_lines
 
 SEPARATORS = ",;\t|"
@@ -43,7 +43,7 @@ class Column(NamedTuple):
         return letters(self.name) in TEXT or not any(re.search(r"\d", cell.text) for cell in self.cells)
 
 
-class Table(NamedTuple):
+class UserTable(NamedTuple):
     path: Path
     separator: str
     columns: list[Column]  # but for the empty ones and pandas' index
@@ -92,7 +92,7 @@ def find_header(path: Path, lines: list[Line], tasks: TaskNames) -> Line:
     return next((line for line in above if GAME & set(map(letters, line.cells))), above[0])
 
 
-def read_table(path: Path, tasks: TaskNames) -> Table:
+def read_table(path: Path, tasks: TaskNames) -> UserTable:
     text = read_text(path)
 
     def games_found(separator: str) -> int:
@@ -116,4 +116,4 @@ def read_table(path: Path, tasks: TaskNames) -> Table:
         columns.pop(0)
     with_games = [column for column in columns if any(tasks.is_game(cell.text) for cell in column.cells)]
     games = max(with_games, key=lambda column: letters(column.name) in GAME, default=None)
-    return Table(path, separator, columns, games)
+    return UserTable(path, separator, columns, games)

@@ -2,10 +2,8 @@
 
 import itertools
 
-from dqnpro.report.methods import Method, all_flags, by_protocol, with_results
+from dqnpro.report.methods.method import Method, all_flags, by_protocol, with_results
 from dqnpro.runs.algorithms import ALGORITHMS, Algorithm, strengths
-from dqnpro.runs.run import grouped
-from dqnpro.terminal import Note
 
 Comparison = tuple[Method, Method]  # a method and its baseline
 
@@ -42,7 +40,7 @@ def default_baselines(method: Method, methods: list[Method]) -> list[Method]:
 
 def closest(method: Method, found: list[Method]) -> list[Method]:
     """The baselines that share a task with the method. Those of its own search, and then of its code, are preferred."""
-    found = [x for x in found if x.tasks & method.tasks]
+    found = [x for x in found if x.tasks.keys() & method.tasks]
     found = [x for x in found if x.tuning.search == method.tuning.search] or found
     return [x for x in found if x.code == method.code] or found
 
@@ -61,21 +59,10 @@ def chosen_comparisons(methods: list[Method]) -> list[Comparison]:
 def comparisons(methods: list[Method]) -> list[Comparison]:
     """Each method with its baselines, both narrowed to the runs that have a result."""
     pairs = []
-    for comparable in grouped(with_results(methods), lambda method: method.protocol).values():
+    for comparable in by_protocol(with_results(methods)).values():
         if any(method.baseline_for for method in comparable):
             pairs += chosen_comparisons(comparable)
         else:
             for method in comparable:
                 pairs += [(method, x) for x in closest(method, default_baselines(method, comparable))]
     return pairs
-
-
-def note_missing_baselines(methods: list[Method], note: Note) -> None:
-    """Notes the methods that are in no comparison, though the report has other algorithms to compare them with."""
-    compared = {method.name for pair in comparisons(methods) for method in pair}
-    alone = []
-    for comparable in by_protocol(with_results(methods)).values():
-        if len({method.algorithm for method in comparable}) > 1:
-            alone += [method.name for method in comparable if method.name not in compared]
-    if alone:
-        note(f"difference.csv leaves out {', '.join(alone)}: no baseline was found; name one with --baseline")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from dqnpro.errors import BadInput
 from dqnpro.games import atari_game
-from dqnpro.report.methods import Method, runs_of
-from dqnpro.report.numerals import decimal_mark, value_of
-from dqnpro.report.task_names import TaskNames
-from dqnpro.report.user_table import read_table
+from dqnpro.report.methods.method import Method, runs_of
+from dqnpro.report.published.numerals import decimal_mark, value_of
+from dqnpro.report.published.task_names import TaskNames
+from dqnpro.report.published.user_table import read_table
 from dqnpro.runs.references import USERS, Reference
 from dqnpro.terminal import Note
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from dqnpro.games import atari_game, letters
-from dqnpro.report.numerals import Cell
+from dqnpro.report.published.numerals import Cell
 from dqnpro.runs.run import Run
 from dqnpro.terminal import Note
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from dqnpro.errors import BadInput
 from dqnpro.games import letters
-from dqnpro.report.numerals import Cell, readings
-from dqnpro.report.user_table import SPREAD_IN_NAME, Column, Table, is_other_number
+from dqnpro.report.published.numerals import Cell, readings
+from dqnpro.report.published.user_table import SPREAD_IN_NAME, Column, UserTable, is_other_number
 
 LAYOUT = "the columns method, game and score"  # in this layout nothing is inferred, so it is every remedy
 # Whole names of columns, as `letters` spells them.
@@ -21,11 +21,6 @@ class Entry(NamedTuple):
     game: Cell
     seed: int | None
     score: Cell
-
-
-class Entries(NamedTuple):
-    entries: list[Entry]
-    left_out: list[str]  # the names of columns and rows
 
 
 def plain(name: str) -> str:
@@ -52,7 +47,7 @@ def seed_of(cell: Cell) -> int | None:
     raise cell.error(f"a seed must be a whole number, not {cell.text!r}; delete the rows that summarise other rows")
 
 
-def score_column(table: Table) -> Column:
+def score_column(table: UserTable) -> Column:
     names = {letters(column.name) for column in table.columns}
     names = {"score"} if "score" in names else set(filter(SCORE.fullmatch, names))
     if column := table.column(names, "the score"):
@@ -60,8 +55,8 @@ def score_column(table: Table) -> Column:
     raise BadInput(f"{table.path} has a column of methods, but none that is named score; it needs {LAYOUT}")
 
 
-def read_entries(table: Table, is_game: Callable[[str], bool]) -> Entries:
-    """A table has a row for each score, or a column for each method, or a column for each game."""
+def read_entries(table: UserTable, is_game: Callable[[str], bool]) -> tuple[list[Entry], list[str]]:
+    """The scores, and the names of what is left out. A row holds one score, one game's, or one method's."""
     games, methods = table.games, table.column(METHOD, "the method")
     seed_column = table.column({"seed"}, "the seed") or table.column({"run"}, "the seed")
     if not table.columns:
@@ -95,7 +90,7 @@ def read_entries(table: Table, is_game: Callable[[str], bool]) -> Entries:
     entries = [entry for entry in entries if not entry.score.is_blank]
     for entry in entries:
         check_labels(entry, is_game)
-    return Entries(entries, left_out + [column.name or "one without a name" for column in others if column not in used])
+    return entries, left_out + [column.name or "one without a name" for column in others if column not in used]
 
 
 def check_labels(entry: Entry, is_game: Callable[[str], bool]) -> None:

@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dqnpro.errors import BadInput
-from dqnpro.runs.folder import RunFolder
+from dqnpro.report.inputs import Workers
+from dqnpro.report.methods.method import Method, runs_of
+from dqnpro.runs.folder import HIT_STEP_LIMIT, RunFolder
 from dqnpro.runs.reader import series
-from dqnpro.runs.run import ENDED, RETURNS, Curve, Run
+from dqnpro.runs.run import RETURNS, Curve, Run
 from dqnpro.terminal import Note
-
-HIT_STEP_LIMIT = "charts/hit_step_limit"
 
 
 def first_step(step: int) -> int:
@@ -39,33 +40,32 @@ def scored_at(run: Run, step: int, returns: Curve, logged_until: float, hit_step
     return replace(run, state="finished", final_score=values.mean(), hit_step_limit=hit_step_limit)
 
 
-def from_folder(run: Run, step: int) -> Run:
+def from_log(run: Run, step: int) -> Run:
+    if run.is_from_csv:
+        return from_curves(run, step)
     log = RunFolder(run.folder).log()
-    hits = within(series(log, HIT_STEP_LIMIT), step).size
+    hits = within(series(log, f"charts/{HIT_STEP_LIMIT}"), step).size
     return scored_at(run, step, series(log, RETURNS["training"]), log.step, hits)
 
 
-def from_curves(runs: list[Run], step: int, note: Note) -> list[Run]:
-    """For the runs of a runs.csv, whose curves are only means over bins."""
-    for run in runs:
-        if run.returns != "training" and RETURNS["training"] not in run.curves and not run.diverged:
-            raise BadInput(
-                f"--at needs training returns, and curves.csv has none for {run.folder}; report the run folders"
-            )
-    if runs:
-        note(f"--at: {len(runs)} runs come from a curves.csv, so their scores are means of its bins, not of episodes")
-    scored = []
-    for run in runs:
-        last_point = max((curve.steps.max() for curve in run.curves.values()), default=0)
-        logged_until = last_point if run.state in (*ENDED, "truncated") else run.last_step
-        scored.append(scored_at(run, step, run.curves.get(RETURNS["training"], Curve()), logged_until, 0))
-    return scored
+def from_curves(run: Run, step: int) -> Run:
+    """For a run of a runs.csv, whose curves are only means over bins."""
+    if run.returns != "training" and RETURNS["training"] not in run.curves and not run.diverged:
+        raise BadInput(f"--at needs training returns, and curves.csv has none for {run.folder}; report the run folders")
+    last_point = max((curve.steps.max() for curve in run.curves.values()), default=0)
+    logged_until = run.last_step if run.state == "unfinished" else last_point
+    return scored_at(run, step, run.curves.get(RETURNS["training"], Curve()), logged_until, 0)
 
 
-def check_scores(runs: list[Run], step: int) -> None:
-    if any(run.has_result() for run in runs):
-        return
-    furthest = max((run.last_step for run in runs), default=0)
+def at_step(methods: list[Method], step: int, note: Note) -> list[Method]:
+    """The methods, with their runs as --at scores them."""
+    if stored := sum(run.is_from_csv for run in runs_of(methods)):
+        note(f"--at: {stored} runs come from a curves.csv, so their scores are means of its bins, not of episodes")
+    with Workers() as pool:
+        methods = [replace(x, runs=list(pool.map(partial(from_log, step=step), x.runs, chunksize=8))) for x in methods]
+    if any(run.has_result() for run in runs_of(methods)):
+        return methods
+    furthest = max((run.last_step for run in runs_of(methods)), default=0)
     if furthest < step:
         raise BadInput(f"--at {step}: no run has got that far; the furthest is at step {furthest}")
     raise BadInput(f"--at {step}: no run has a {score_name(step)}; choose a later step")

@@ -1,0 +1,1 @@
+"""Other people's results: the files of --scores, --reference and --dopamine."""

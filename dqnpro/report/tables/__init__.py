@@ -1,0 +1,1 @@
+"""The tables of a report, as CSV, Markdown, LaTeX and text for the terminal."""
