@@ -101,7 +101,7 @@ class Args:
     c: float = 0.2
     """each update moves the online weights α/c of the way to the target's; inf turns that off"""
 
-    # The game
+    # The environment
     env_id: str = "Breakout"
     """the game, in any spelling: Breakout, space_invaders, ALE/Pong-v5; a step is 4 of its frames"""
     sticky_actions: Fraction
@@ -392,6 +392,10 @@ class Stopped(BaseException):
     """A signal stopped the run, which has written a checkpoint. Its args are the signal and the folder."""
 
 
+class Interrupted(Stopped, KeyboardInterrupt):
+    """Stopped by Ctrl-C, which a caller such as Optuna knows only as KeyboardInterrupt."""
+
+
 def say(message: str, stream: IO[str] | None = None, end: str = "\n") -> None:
     stream = stream or sys.stdout
     erase_bar = "\r\033[K" if end and stream.isatty() else ""
@@ -410,7 +414,8 @@ def progress_bar(**options: Any) -> tqdm:
     if not sys.stderr.isatty():  # a log file gets one whole line a minute
         screen.write = lambda text: say(text.strip(), sys.stderr) if text.strip() else None
         options |= {"mininterval": 60, "maxinterval": 60, "delay": 5, "position": 0}
-    return tqdm(file=screen, unit="step", dynamic_ncols=True, smoothing=0, miniters=1, **options)
+    smoothing = options.get("mininterval", 0.1) / 1800  # the speed is that of the last half hour, with its evaluations
+    return tqdm(file=screen, unit="step", dynamic_ncols=True, smoothing=smoothing, miniters=1, **options)
 
 
 def flag(name: str) -> str:
@@ -442,8 +447,13 @@ def global_streams(device: torch.device) -> dict[str, Any]:
 @contextmanager
 def generators_restored(device: str | torch.device = "cpu") -> Iterator[None]:
     """Leave the global generators as they were, whatever is drawn or seeded meanwhile."""
+    turn = vars(random).setdefault("_dqnpro_turn", threading.RLock())  # one lock for all agents in this process
+    if not turn.acquire(blocking=False):
+        warn("threads share the global random generators, so this call waits its turn; processes can run at once")
+        turn.acquire()
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     with ExitStack() as stack, torch.random.fork_rng(gpus):
+        stack.callback(turn.release)
         stack.callback(restored, streams := global_streams(torch.device(device)), packed(streams))
         yield
 
@@ -455,17 +465,23 @@ class OwnGenerators:
     """Within `with`, these replace the global generators, so that the environment shares none with the agent."""
 
     def __init__(self) -> None:
-        self.held: Any = np.random.MT19937(), random.getstate(), torch.get_rng_state()
+        from ctypes import c_char
+
+        # Python's generator is swapped as the bytes of its C struct, since getstate would take longer than a step.
+        self.python: Any = random._inst
+        start, end = object.__basicsize__, random.Random.__mro__[1].__basicsize__
+        self.struct = (c_char * (end - start)).from_address(id(self.python) + start)
+        self.held: Any = np.random.MT19937(), self.struct.raw, None, torch.get_rng_state()
 
     def seed(self, seed: int) -> None:
         with self:
             seed_globals(seed, torch.default_generator.manual_seed)
 
     def swap(self, *_: Any) -> None:
-        numpy, python, cpu = self.held
-        self.held = get_bit_generator(), random.getstate(), torch.get_rng_state()
+        present = get_bit_generator(), self.struct.raw, self.python.gauss_next, torch.get_rng_state()
+        numpy, self.struct.raw, self.python.gauss_next, cpu = self.held
+        self.held = present
         set_bit_generator(numpy)
-        random.setstate(python)
         torch.set_rng_state(cpu)
 
     __enter__ = __exit__ = swap
@@ -791,10 +807,16 @@ class Replay:
 
 def memory_needed(args: Args) -> int:
     """In bytes: the process, an update, and the replay buffer."""
-    return 600_000_000 + args.batch_size * 1_000_000 + min(args.buffer_size, args.total_timesteps) * Replay.BYTES
+    return process_memory(args) + args.batch_size * 10**6 + min(args.buffer_size, args.total_timesteps) * Replay.BYTES
 
 
 # ---- Memory ----------------------------------------------------------------------------------------------------------
+
+
+def process_memory(args: Args) -> int:
+    """In bytes: the libraries, which are larger in torch's CUDA build, and the host's part of any GPU's context."""
+    on_gpu = args.device != "cpu" if args.device else args.cuda and torch.cuda.device_count() > 0
+    return (900_000_000 if torch.version.cuda else 600_000_000) + (1_500_000_000 if on_gpu else 0)
 
 
 def memory_limit(root: Path = Path("/")) -> int:
@@ -849,7 +871,8 @@ def make_agent(args: Args, env: Env) -> Agent:
     for layer in network.modules():
         if device.type == "mps" and isinstance(layer, nn.Conv2d):
             layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
-    agent = Agent(args, network.to(device))
+    with device:  # whatever __init__ makes is made there
+        agent = Agent(args, network.to(device))
     if not is_cuda(device):  # Adam's check for graph capture would open a GPU, which may be full
         vars(agent.optimizer)["_accelerator_graph_capture_health_check"] = lambda: None
     return agent
@@ -871,57 +894,65 @@ def python_numbers(agent: Agent) -> list[Any]:
     return [x for place in places for x in place.values() if isinstance(x, int | float | np.number)]
 
 
-class OnDevice:
-    """Calls a function of a tensor or a Batch on the agent's device. With --cuda-graphs it replays a graph of the
-    function, but only while the agent's Python numbers stay as they were recorded."""
+def host_state(agent: Agent) -> list[Any]:
+    """What a call may change that a replay of its graph cannot: all but the values in tensors on the GPU."""
+    state = packed([added_state(agent), global_streams(torch.device("cpu"))])
+    return torch.utils._pytree.tree_map_only(Tensor, lambda x: x.tolist() if x.is_cpu else x.data_ptr(), state)
 
-    def __init__(self, agent: Agent, function: Callable[[Any], Any]) -> None:
+
+class OnDevice:
+    """Calls a function with its tensors and batches sent to the agent's device. With --cuda-graphs it replays a graph
+    of the function, but only while their shapes and all Python numbers stay as they were recorded."""
+
+    def __init__(self, agent: Agent, function: Callable[..., Any]) -> None:
         self.agent, self.function, self.device = agent, function, agent.device
         self.must_send = is_cuda(agent.device) or agent.device.type != "cpu"
         self.stream = torch.cuda.Stream() if agent.graphs else None  # a shared one would share cuBLAS's workspace
         self.numbers: list[Any] = []
-        self.changes, self.wait = 0, 10  # a capture waits for this many calls with no change
-        self.inputs: list[Tensor] = []  # a graph always reads the same memory
+        self.changes, self.wait, self.eager_calls_left = 0, 10, math.inf  # a capture waits for 10 calls with no change
 
-    def __call__(self, data: Tensor | Batch) -> Any:
-        if self.must_send:
-            data = Batch(*self.send(data)) if isinstance(data, Batch) else self.send([data])[0]
-        if self.stream is None:
-            return self.function(data)
-        if (numbers := python_numbers(self.agent)) != self.numbers:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.must_send:
+            return self.function(*args, **kwargs)
+        values, structure = torch.utils._pytree.tree_flatten((args, kwargs))
+        shapes = [x.shape if isinstance(x, Tensor) else x for x in values]
+        if self.stream and (numbers := python_numbers(self.agent) + shapes) != self.numbers:
             self.numbers, self.changes, self.eager_calls_left = numbers, self.changes + 1, self.wait
-            if self.changes == 10 and isinstance(data, Batch):
-                warn("updates run without a CUDA graph while a Python number of the agent keeps changing")
+            if self.changes == 10 and Batch in map(type, args):
+                warn("updates run without a CUDA graph while a Python number or a batch's shape keeps changing")
         self.eager_calls_left -= 1
+        if self.eager_calls_left >= -1:  # only a replay reuses memory, since a graph always reads the same
+            self.inputs = [x.new_empty(x.shape, device=self.device) if isinstance(x, Tensor) else x for x in values]
+            args, kwargs = structure.unflatten(self.inputs)
+        self.send(values)
         if self.eager_calls_left >= 3:
-            return self.function(data)
+            return self.function(*args, **kwargs)
         if self.eager_calls_left >= 0:  # capture needs a warm-up on a side stream, and real calls serve
+            before = host_state(self.agent)
             torch.cuda.synchronize()
             with torch.cuda.stream(self.stream):
-                output = self.function(data)
+                output = self.function(*args, **kwargs)
             torch.cuda.synchronize()
+            if host_state(self.agent) != before:
+                warn(f"{self.function.__name__} runs without a CUDA graph, since it draws on the CPU or keeps a value")
+                self.stream, self.eager_calls_left = None, math.inf
             return output
         if self.eager_calls_left == -1:
             self.graph, self.wait = torch.cuda.CUDAGraph(), min(2 * self.wait, 500)  # since a capture is slow
             with torch.cuda.graph(self.graph, stream=self.stream):  # records the work without doing it
-                self.output = self.function(data)
+                self.output = self.function(*args, **kwargs)
         self.graph.replay()
         return self.output
 
-    def send(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Copy tensors to the device. A GPU reads them from pinned memory, and the host does not wait."""
-        if not is_cuda(self.device):
-            return [tensor.to(self.device) for tensor in tensors]
-        self.inputs = self.inputs or [torch.empty(x.shape, dtype=x.dtype, device=self.device) for x in tensors]
-        # Where obs and next_obs are views of one pinned block of frames, send it once and take the same views there.
-        block = tensors[0]._base
-        sent = block.to(self.device, non_blocking=True) if block is not None and block.is_pinned() else None
-        for on_device, tensor in zip(self.inputs, tensors, strict=True):
-            if sent is not None and tensor._base is block:
-                on_device.copy_(sent.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()))
-            else:
-                on_device.copy_(tensor.pin_memory(), non_blocking=True)
-        return self.inputs
+    def send(self, values: list[Any]) -> None:
+        """Copy the tensors to self.inputs. A GPU reads them from pinned memory, and the host does not wait."""
+        sent = functools.cache(lambda block: block.to(self.device, non_blocking=True))
+        for on_device, x in zip(self.inputs, values, strict=True):
+            if isinstance(x, Tensor) and x._base is not None and x._base.is_pinned():  # obs and next_obs share frames
+                on_device.copy_(sent(x._base).as_strided(x.shape, x.stride(), x.storage_offset()))
+            elif isinstance(x, Tensor):
+                is_pinned = is_cuda(self.device) and x.is_cpu
+                on_device.copy_(x.pin_memory() if is_pinned else x, non_blocking=is_pinned)
 
 
 # ---- Evaluation ------------------------------------------------------------------------------------------------------
@@ -1032,6 +1063,9 @@ def announce(config: dict[str, Any]) -> None:
     usual = {name: x for name, x in config["defaults"].items() if name not in {"env_id", "eval_model", *FREE_FLAGS}}
     changed = "".join(f", {name}={config[name]}" for name in usual if config[name] != usual[name])
     say(f"{ALGORITHM} on {config['env_id']}, {config['device']}, preset {config['preset']}{changed}")
+    protocol = ["sticky_actions", "noop_max", "fire_on_reset", "terminal_on_life_loss"]
+    learning = ["c", "kappa", "learning_rate", "target_network_frequency", "learning_starts"]
+    say(", ".join(f"{name}={config[name]}" for name in protocol + learning if name in config))
     if config["total_timesteps"] <= config["learning_starts"] and not config["eval_model"]:
         say(f"note: the run ends before learning starts (--learning-starts {config['learning_starts']})")
 
@@ -1049,8 +1083,9 @@ class Log:
         self.file.truncate(self.size)  # the lines after the checkpoint will be written again
         self.mirrors: list[Tracker | Board] = [Tracker(stack, config)] if config["track"] else []
         self.mirrors += [Board(stack, self.path.parent, step)] if config["tensorboard"] else []
-        self.bar = stack.enter_context(progress_bar(initial=step, total=config["total_timesteps"]))
-        self.clock = time.perf_counter()
+        self.bar = progress_bar(initial=step, total=config["total_timesteps"])
+        stack.callback(lambda: self.bar.close())
+        self.clock, self.learning_starts = time.perf_counter(), config["learning_starts"]
 
     def add_update(self, stats: dict[str, Tensor]) -> None:
         for name, values in stats.items():
@@ -1060,6 +1095,9 @@ class Log:
         now = time.perf_counter()
         self.steps, self.seconds, self.clock = self.steps + 1, self.seconds + now - self.clock, now
         self.bar.update()
+        if step == self.learning_starts:  # the steps so far were far faster, and say nothing of the time left
+            self.bar.close()
+            self.bar = progress_bar(initial=step, total=self.bar.total)
         if episodes:
             self.write(step, [{f"charts/{name}": x for name, x in row.items()} for row in episodes])
             self.bar.set_postfix_str(f"last return {episodes[-1]['episodic_return']:g}", refresh=False)
@@ -1069,7 +1107,8 @@ class Log:
         row = {"charts/epsilon": epsilon} | {name: float(x) for name, x in self.latest.items()}
         row["charts/SPS"] = round(self.steps / self.seconds, 1)
         for name, means in self.stats.items():
-            finite = [x for x in torch.stack(means).tolist() if math.isfinite(x)]
+            together = torch.stack([x.to(means[-1].device) for x in means])  # a resumed run's may be elsewhere
+            finite = [x for x in together.tolist() if math.isfinite(x)]
             row[f"losses/{name}"] = sum(finite) / len(finite) if finite else math.nan
         self.write(step, [row])
         self.stats, self.steps, self.seconds = {}, 0, 0.0
@@ -1091,6 +1130,13 @@ def read_rows(folder: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in log.read_text().split("\n")[:-1]] if log.exists() else []
 
 
+def ends_within(seconds: float, task: Callable[[], None]) -> bool:
+    thread = threading.Thread(target=task, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    return not thread.is_alive()
+
+
 class Tracker:
     """Logs to W&B. The run folder is the record, so a failure only warns, and ends the tracking."""
 
@@ -1100,18 +1146,19 @@ class Tracker:
 
             self.wandb: Any = wandb
             if wandb.run is None:  # a run that the caller opened is the caller's to finish
-                group = config["wandb_group"] or f"{config['env_id']}__{config['exp_name']}"
+                name = f"{config['env_id']}__{config['exp_name']}"
+                group = config["wandb_group"] or os.getenv("WANDB_RUN_GROUP") or name
                 run = wandb.init(
                     entity=config["wandb_entity"],
                     project=config["wandb_project_name"],
                     group=group if len(group) <= 128 else f"{group[:119]}-{zlib.crc32(group.encode()):x}",  # its limit
-                    name=f"{config['env_id']}__{config['exp_name']}"[:100] + f"__{config['seed']}",
-                    id=config["run_id"],
-                    resume="allow",
+                    name=os.getenv("WANDB_NAME") or f"{name[:100]}__{config['seed']}",
+                    id=os.getenv("WANDB_RUN_ID") or config["run_id"],
+                    resume=os.getenv("WANDB_RESUME") or "allow",  # type: ignore[arg-type]
                     config=config,
                     allow_val_change=True,
                 )
-                stack.push(lambda error, *_: self.finish(run, error))
+                stack.push(lambda _, error, __: self.finish(run, error, wandb.teardown))
             wandb.define_metric("*", step_metric="global_step")  # W&B's own step drops what a resume repeats
 
     def log(self, step: int, rows: list[dict[str, Any]], videos: Sequence[Path]) -> None:
@@ -1122,11 +1169,15 @@ class Tracker:
                 if SCORE in rows[0]:  # W&B's sweeps choose by the summary, which would be the last episode's
                     self.wandb.run.summary[SCORE] = np.mean([row[SCORE] for row in rows])
 
-    def finish(self, run: Any, error: type[BaseException] | None) -> None:
-        with suppress(Exception):
-            if error is Stopped:
+    def finish(self, run: Any, error: BaseException | None, teardown: Callable[[], None]) -> None:
+        """Only a stop limits the wait for the upload. After a teardown, Python's exit does not wait either."""
+        with self.guarded():
+            if not isinstance(error, Stopped):
+                return run.finish(1 if error else 0)
+            if not run.sweep_id:  # a sweep would requeue the run, with all of config.json as flags
                 run.mark_preempting()  # W&B would call it failed
-            run.finish(1 if error else 0)
+            if not ends_within(20, lambda: run.finish(1)):
+                ends_within(1, teardown)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
@@ -1174,7 +1225,7 @@ def write_atomically(path: Path, content: bytes | dict[str, Any]) -> None:
     except (OSError, RuntimeError) as error:
         partial.unlink(missing_ok=True)
         cause = error if isinstance(error, OSError) else error.__context__  # torch.save hides a full disk
-        raise OSError(f"cannot write {path}: {cause or error}") from error
+        raise OSError(f"cannot write {path.resolve()}: {cause or error}") from error
     partial.replace(path)
 
 
@@ -1185,7 +1236,7 @@ def load(path: Path) -> Any:
                 raise zipfile.BadZipFile("wrong checksum")
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
-        raise RunFailed(f"cannot read {path} ({error!r:.100})") from error
+        raise RunFailed(f"cannot read {path.resolve()} ({error!r:.100})") from error
 
 
 def as_tensor(data: bytes) -> Tensor:
@@ -1264,7 +1315,7 @@ def restored(value: Any, saved: Any, device: Any = "cpu", done: dict[int, Any] |
         load_state(part(present, saved))
     elif isinstance(saved, Tensor):
         fits = isinstance(value, Tensor) and (value.shape, value.dtype) == (saved.shape, saved.dtype)
-        value = value if fits else torch.empty_like(saved, device=device)
+        value = value if fits else torch.empty_like(saved, device=getattr(saved, "saved_device", device))
         value.detach().copy_(saved.detach())
     elif isinstance(saved, dict) and "__numpy__" in saved:
         array = saved["__numpy__"].numpy()
@@ -1356,12 +1407,14 @@ def flags_as_json(args: Args) -> dict[str, Any]:
 
 def make_config(args: Args, agent: Agent, env: Env) -> dict[str, Any]:
     versions = {"opencv": cv2.__version__, "python": sys.version.split()[0]}
+    gpu = torch.cuda.get_device_name(agent.device) if agent.device.type == "cuda" else None
     return {
         "format": FORMAT,
         "algorithm": ALGORITHM,
         **flags_as_json(args),
         "run_id": secrets.token_hex(6),
         "device": str(agent.device),
+        "gpu_platform": gpu and f"{gpu}, torch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}",
         "threads": torch.get_num_threads(),
         **env.facts,
         "versions": {name: version(name) for name in PACKAGES} | versions,
@@ -1442,6 +1495,14 @@ def lock(stack: ExitStack, folder: Path, args: Args) -> None:
         raise BadInput(f"another process has just finished the run in {folder}")
 
 
+def follow(stack: ExitStack, folder: Path) -> Path:
+    """A path that, on Linux, leads to the folder even after it has been moved."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    stack.callback(os.close, descriptor)
+    link = Path(f"/proc/self/fd/{descriptor}")
+    return link if link.exists() else folder
+
+
 def record_launch(folder: Path, config: dict[str, Any], step: int) -> None:
     """Write config.json and a copy of the code. If a finished run goes on, its results move to earlier/."""
     stored = read_config(folder) or config
@@ -1455,7 +1516,7 @@ def record_launch(folder: Path, config: dict[str, Any], step: int) -> None:
                 path.replace(earlier / path.name)
     stored |= {name: x for name, x in config.items() if name in (*LENGTH_FLAGS, "environment", "env_versions")}
     write_atomically(folder / "config.json", json.dumps(stored, indent=2).encode())
-    for name in stored.keys() & {"device", "threads"}:
+    for name in stored.keys() & {"device", "gpu_platform", "threads"}:
         if stored[name] != config[name]:
             warn(f"the run started with {name} {stored[name]}, and goes on with {config[name]}")
     if compare_code(folder):
@@ -1467,7 +1528,7 @@ def compare_code(folder: Path) -> bool:
     copies = sorted(folder.glob("script[.-]*py"), key=lambda path: (len(path.name), path))
     is_new = SCRIPT.is_file() and not (copies and copies[-1].read_bytes() == SCRIPT.read_bytes())
     if is_new and copies:
-        warn(f"this code differs from the run's, {copies[-1]}")
+        warn(f"this code differs from the run's, {copies[-1].resolve()}")
     return is_new
 
 
@@ -1517,8 +1578,7 @@ class Run:
         self.run_id = stored_config(args).get("run_id", secrets.token_hex(6))
         name = f"{re.sub('[/:]', '-', args.env_id)}__{args.exp_name}__{args.seed}__{self.run_id}"
         self.folder = args.run_dir or Path("runs") / name
-        self.checkpoint, self.log = self.folder / "checkpoint.pt", Log(self.folder)
-        self.step = self.signum = 0
+        self.step, self.signals = 0, list[int]()
         if args.eval_model:
             raise BadInput("--eval-model does not train: call play(args)")
         self.inventory = inventory(agent)
@@ -1527,14 +1587,17 @@ class Run:
     def opened(self) -> Iterator["Run"]:
         """Go to where the run stopped, let the caller take the steps that are left, and finish it."""
         with closing(self.env), ExitStack() as stack:
+            stack.callback(self.pass_signals_on)
             lock(stack, self.folder, self.args)
+            self.place = follow(stack, self.folder)
+            self.checkpoint, self.log = self.place / "checkpoint.pt", Log(self.place)
             choose_threads(stack, self.args, self.agent)
             config = make_config(self.args, self.agent, self.env) | {"run_id": self.run_id, "run_dir": str(self.folder)}
             announce(config)
             if self.checkpoint.exists():
                 self.load_checkpoint()
             say(f"run folder: {self.folder}, from step {self.step}")
-            record_launch(self.folder, config, self.step)
+            record_launch(self.place, config, self.step)
             self.log.open(stack, config, self.step)
             self.catch_signals(stack)
             self.mark_step_end()
@@ -1546,7 +1609,7 @@ class Run:
                 if self.step and self.replay.pos == self.replay_pos:  # the next step has changed nothing yet
                     self.save_checkpoint()
                     self.stop_if_signalled()  # the error may be that Ctrl-C has killed a simulator too
-                    say(f"failed after step {self.step}, which {self.checkpoint} holds", sys.stderr)
+                    say(f"failed after step {self.step}, which {self.checkpoint.resolve()} holds", sys.stderr)
                 raise
             self.finish()
 
@@ -1555,12 +1618,18 @@ class Run:
         if threading.current_thread() is threading.main_thread():  # wandb.agent, for one, trains in a thread
             for signum in STOP_SIGNALS:
                 if signal.getsignal(signum) != signal.SIG_IGN:  # as under nohup
-                    previous = signal.signal(signum, lambda signum, _: setattr(self, "signum", signum))
+                    previous = signal.signal(signum, lambda signum, _: self.signals.append(signum))
                     stack.callback(signal.signal, signum, previous)
 
     def stop_if_signalled(self) -> None:
-        if self.signum:
-            raise Stopped(self.signum, self.folder)
+        if self.signals:
+            raise (Interrupted if self.signals[0] == signal.SIGINT else Stopped)(self.signals[0], self.place.resolve())
+
+    def pass_signals_on(self) -> None:
+        """Once the run is closed, any handler of the caller's gets its turn, as submitit's does to requeue a task."""
+        for signum in self.signals:
+            if signal.getsignal(signum) not in (signal.SIG_DFL, signal.default_int_handler):
+                signal.raise_signal(signum)
 
     def mark_step_end(self) -> None:
         """If the next step or an evaluation is interrupted, the checkpoint gets these as they are now."""
@@ -1573,13 +1642,28 @@ class Run:
             state[name] = {key: w.cpu().contiguous() for key, w in getattr(self.agent, name).state_dict().items()}
         return state
 
-    def check_resumable(self) -> None:
-        for name, kind, _ in inventory(self.agent) - self.inventory:
-            raise BadInput(f"Agent.{name} has a new {kind}, which could not be resumed; make each one in __init__")
+    def save_snapshot(self) -> Path:
+        path = self.place / "snapshots" / f"{self.step}.pt"
+        write_atomically(path, self.snapshot())
+        return path
+
+    def check_resumable(self) -> bool:
+        """State that could not be resumed ends the run with a snapshot. A run at its last step finishes anyway."""
+        try:
+            for name, kind, _ in inventory(self.agent) - self.inventory:
+                raise BadInput(f"Agent.{name} has a new {kind}, which could not be resumed; make each one in __init__")
+        except BadInput as error:
+            message = f"{error}. In place of a checkpoint, {self.save_snapshot().resolve()} has the weights"
+            if self.step < self.args.total_timesteps:
+                raise BadInput(message) from None
+            warn(message)
+            return False
+        return True
 
     def save_checkpoint(self) -> None:
         self.check_finite()
-        self.check_resumable()
+        if not self.check_resumable():
+            return
         state = {
             **self.snapshot(),
             "agent": packed(vars(self.agent) | {"graphs": KEPT}),
@@ -1589,15 +1673,18 @@ class Run:
             "streams": packed(global_streams(self.agent.device)),
             "log": packed(self.log.state_dict() | {"size": self.log_size}),
         }
-        write_atomically(self.checkpoint, state)
+        tensors = (x for x in torch.utils._pytree.tree_leaves(state["agent"]) if isinstance(x, Tensor))
+        write_atomically(self.checkpoint, state | {"on_host": [x for x in tensors if x.device != self.agent.device]})
 
     def load_checkpoint(self) -> None:
         state, device = upgraded(load(self.checkpoint)), self.agent.device
         self.step, self.rng.bit_generator.state = state["step"], state["rng"]
+        for tensor in state.get("on_host", []):  # a run on a GPU kept these on the CPU
+            tensor.saved_device = "cpu"
         restored(self.agent, state["agent"], device)
         restored(self.log, state["log"], device)
         if not self.log.path.exists() or self.log.path.stat().st_size < self.log.size:
-            raise RunFailed(f"{self.log.path} has lost lines; restore it, or delete the checkpoint to start over")
+            raise RunFailed(f"{self.folder}/metrics.jsonl has lost lines; restore it, or delete the checkpoint")
         self.replay.load_state_dict(state["replay"])
         self.env.load_state_dict(state["env"])
         restored(global_streams(device), state["streams"])
@@ -1610,7 +1697,7 @@ class Run:
         if (self.step - self.args.learning_starts).bit_count() == 1:  # often at first, since it is slow
             self.check_resumable()
         if self.is_due(self.args.snapshot_frequency):
-            write_atomically(self.folder / "snapshots" / f"{self.step}.pt", self.snapshot())
+            self.save_snapshot()
         self.mark_step_end()
         self.stop_if_signalled()
         if self.is_due(self.args.checkpoint_frequency) or self.step == self.args.total_timesteps:
@@ -1629,7 +1716,7 @@ class Run:
         """End a run whose loss or weights are no longer finite. Its last good checkpoint stays."""
         watched = [w.detach().sum() for w in self.agent.weights] + self.log.stats.get("td_loss", [])
         if not torch.stack(watched).isfinite().all():
-            write_atomically(self.folder / "diverged", f"{self.step}\n".encode())
+            write_atomically(self.place / "diverged", f"{self.step}\n".encode())
             raise RunFailed(f"the run in {self.folder} diverged: its loss was NaN or infinite by step {self.step}")
 
     def evaluate_if_due(self) -> None:
@@ -1637,7 +1724,7 @@ class Run:
         if not (is_last or (self.is_due(args.eval_frequency) and self.step > args.learning_starts)):
             return
         self.check_finite()
-        rows, videos = [], video_paths(args, self.folder, "final") if is_last else []
+        rows, videos = [], video_paths(args, self.place, "final") if is_last else []
         if is_last:
             self.env.close()  # a simulator may allow only one instance
         if args.eval_episodes:
@@ -1657,9 +1744,11 @@ class Run:
         weights, statistics = rest.pop("q_network"), rest.pop("statistics")
         for name, content in [("wrappers.pt", statistics), ("agent.pt", rest), ("model.pt", weights)]:
             if content:
-                write_atomically(self.folder / name, content)
+                write_atomically(self.place / name, content)
         if not self.args.keep_checkpoint:
-            self.checkpoint.unlink()
+            self.checkpoint.unlink(missing_ok=True)
+        if self.folder.resolve() != self.place.resolve():
+            self.folder = self.place.resolve()
 
 
 # ---- Flags -----------------------------------------------------------------------------------------------------------
@@ -1668,10 +1757,18 @@ SCHEDULE = ("exploration_steps", "exploration_fraction")  # the preset's values 
 LIMITS = {"n_step": 1000, "gradient_steps": 1000, "eval_episodes": 100_000}  # a stored run keeps whatever it has
 
 
+class PresetValue(int):
+    preset: str  # so that checked can tell when an Args keeps one preset's values under the name of another
+
+
 def preset_flags(preset: str) -> dict[str, Any]:
     if preset not in get_args(Preset):
         raise BadInput(f"--preset must be {' or '.join(get_args(Preset))}, not {preset!r}")
-    return {name: values[get_args(Preset).index(preset)] for name, values in PRESETS.items()}
+    flags = {name: values[get_args(Preset).index(preset)] for name, values in PRESETS.items()}
+    for name in [name for name, x in flags.items() if type(x) is int]:
+        flags[name] = PresetValue(flags[name])
+        flags[name].preset = preset
+    return flags
 
 
 def defaults_for(flags: dict[str, Any], usual_preset: str = Args.preset) -> dict[str, Any]:
@@ -1688,6 +1785,7 @@ def defaults_for(flags: dict[str, Any], usual_preset: str = Args.preset) -> dict
         inherited.discard("eval_episodes")
     defaults = {x.name: x.default_factory() for x in fields(Args) if callable(x.default_factory)}
     defaults |= {name: x for name, x in preset_flags(preset).items() if name not in SCHEDULE} | {"preset": preset}
+    defaults["wandb_project_name"] = os.getenv("WANDB_PROJECT") or Args.wandb_project_name
     return defaults | {name: math.inf if x == "inf" else x for name, x in stored.items() if name in inherited}
 
 
@@ -1700,6 +1798,8 @@ def with_schedule(args: Args) -> Args:
 
 def checked(args: Args) -> Args:
     """A copy of args with every value settled. Raises BadInput for what no machine could run."""
+    if other := {x.preset for x in vars(args).values() if isinstance(x, PresetValue)} - {args.preset}:
+        raise BadInput(f"these Args keep the values of preset {min(other)}; make new ones with preset={args.preset!r}")
     try:
         args = TypeAdapter(Args).validate_python(vars(args))  # checks each field's range, and calls any __post_init__
     except ValidationError as error:
@@ -1708,6 +1808,8 @@ def checked(args: Args) -> Args:
             raise BadInput(fault["ctx"]["error"]) from None
         wanted = re.sub(r"^\w+ should", "must", fault["msg"])
         raise BadInput(f"{flag(str(fault['loc'][0]))} {wanted}, not {fault['input']!r}") from None
+    if "NoFrameskip" in args.env_id and "cleanrl" in get_args(Preset) and args.preset != "cleanrl":
+        warn(f"{args.env_id} names only the game, here under preset {args.preset}; CleanRL's is --preset cleanrl")
     args.env_id = find_game(args.env_id)
     args, stored = with_schedule(args), stored_config(args)
     for name, most in LIMITS.items():
@@ -1768,7 +1870,8 @@ def main(argv: list[str] | None = None) -> None:
         sys.exit(2 if isinstance(error, BadInput | MemoryError) else 1)
     except Stopped as stop:
         signum, folder = stop.args
-        command = [sys.executable, str(SCRIPT), *argv] + ([] if args.run_dir else ["--run-dir", str(folder)])
+        command = [sys.executable, str(SCRIPT), *argv]
+        command += [] if args.run_dir and args.run_dir.resolve() == folder else ["--run-dir", str(folder)]
         say(f"stopped, with a checkpoint. To resume:\n{shlex.join(command)}", sys.stderr)
         sys.exit(128 + signum)
     except KeyboardInterrupt:  # before the first step, or while playing: there is nothing to save

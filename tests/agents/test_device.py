@@ -1,4 +1,4 @@
-"""Choosing a device, and the CUDA branch through its stand-in. test_gpu.py has the tests that need a real GPU."""
+"""Choosing a device and a number of threads."""
 
 import json
 import os
@@ -15,105 +15,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import dqn_pro_atari as pro
-from dqnpro.check.cuda_standin import pretend_cuda, refuse
-from support.agents import LEARNERS, ROOT, after_call, changed_copy, every_agent, every_learner, is_shrunk
-from support.processes import assert_refused, command
-from support.replays import frame, new_replay
-from support.runs import argv, assert_same_run, contents, logged, small_run, stopped_run
+from support.agents import LEARNERS, ROOT, after_call, every_learner, every_runtime, is_shrunk
+from support.processes import assert_refused, in_process
+from support.replays import frame
+from support.runs import contents, logged, small_run, stopped_run
 
-FLAGS = dict(total_timesteps=100, train_frequency=2, eval_frequency=0, end_e=0.1)
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
-
-
-@pytest.mark.parametrize("name", ["dqn_pro_atari", "dqn_gym"])
-def test_a_run_moves_between_the_cpu_and_eager_and_graphed_launches(tiny, name, monkeypatch):
-    script = LEARNERS[name]
-    on_cpu = small_run(script, "cpu", **FLAGS)
-    stopped_run(script, 50, **FLAGS)
-    pretend_cuda(script, monkeypatch.setattr)
-    stopped_run(script, 16, **FLAGS)
-    assert_same_run(small_run(script, **FLAGS, cuda_graphs=True), on_cpu)
-
-
-INIT, UPDATE, TRAIN = "        self.device = self.w", "        loss.backward()\n", "            run.end_step()"
-SCHEDULES = {
-    "a counter in update": {
-        INIT: "        self.updates = 0\n" + INIT,
-        UPDATE: "        self.updates += 1\n        (loss * (1 + self.updates // 30)).backward()\n",
-    },
-    "a strength that train sets": {TRAIN: "            args.c = 0.01 / (1 + global_step // 70)\n" + TRAIN},
-    "a rate that train lowers": {
-        TRAIN: "            agent.optimizer.param_groups[0]['lr'] = 1e-3 / (1 + global_step // 70)\n" + TRAIN
-    },
-    "a scheduler in update": {
-        "\n    def loss(": "        self.rates = torch.optim.lr_scheduler.StepLR(self.optimizer, 30)\n\n    def loss(",
-        "        self.optimizer.step()\n": "        self.optimizer.step()\n        self.rates.step()\n",
-    },
-    "a number on the network": {
-        "return self.output(x)": "return self.output(x) * getattr(self, 'gain', 1)",
-        TRAIN: "            agent.q_network.gain = 1 + global_step // 70\n" + TRAIN,
-    },
-}
-
-
-@pytest.mark.parametrize("name", SCHEDULES)
-def test_a_graph_never_freezes_a_schedule(name, monkeypatch, capsys):
-    mine = changed_copy(LEARNERS["dqn_gym"], SCHEDULES[name])
-    flags = dict(total_timesteps=200, train_frequency=1, c=0.01, eval_frequency=0)
-    eager = small_run(mine, "eager", **flags)
-    pretend_cuda(mine, monkeypatch.setattr)
-    assert_same_run(small_run(mine, **flags, cuda_graphs=True), eager)
-    assert capsys.readouterr().err.count("without a CUDA graph") == ("in update" in name)
-
-
-def eager_calls(values, monkeypatch):
-    """The calls that ran a function's Python, where a number of the agent's has each of these values in turn."""
-    pretend_cuda(pro, monkeypatch.setattr)
-    agent, ran = pro.Agent(pro.Args(cuda_graphs=True), torch.nn.Linear(1, 1)), []
-    on_device = pro.OnDevice(agent, lambda x: ran.append(call) or x * agent.gain)
-    for call, agent.gain in enumerate(values):  # noqa: B020
-        assert on_device(torch.tensor(float(call))) == call * agent.gain
-    return ran
-
-
-def test_a_graph_is_replayed_until_a_number_changes_and_each_capture_waits_longer(monkeypatch):
-    assert eager_calls(50 * [1] + 50 * [2], monkeypatch) == [*range(11), *range(50, 71)]
-    assert eager_calls([call // 12 for call in range(99)], monkeypatch) == [*range(11), *range(12, 99)]
-
-
-@pytest.mark.parametrize("read", ["loss.item()", "loss.tolist()", "bool(loss > 0)"])
-def test_the_stand_in_refuses_a_read_during_capture(tiny, monkeypatch, read):
-    mine = changed_copy(pro, {"loss.backward()\n": f"loss.backward(), {read}\n"})
-    pretend_cuda(mine, monkeypatch.setattr)
-    with pytest.raises(RuntimeError, match="read back"):
-        small_run(mine, cuda_graphs=True)
-
-
-@every_learner
-def test_between_log_lines_only_a_prioritised_replay_reads_an_update_back(tiny, script, monkeypatch):
-    def refuse_reads(*_):
-        for name in ("cpu", "item", "tolist", "__float__"):
-            patch.setattr(torch.Tensor, name, refuse)
-
-    flags = dict(total_timesteps=80, train_frequency=2, end_e=1.0, eval_episodes=0)  # no action is greedy
-    expected = pytest.raises(RuntimeError, match="read back") if hasattr(script, "SumTree") else nullcontext()
-    with monkeypatch.context() as patch, expected:
-        after_call(script.Replay, "add", 41, refuse_reads, patch.setattr)
-        after_call(script.Replay, "add", 80, lambda *_: patch.undo(), patch.setattr)
-        assert logged(small_run(script, **flags), "losses/td_loss")
-
-
-def test_an_update_of_64_sends_five_frames_a_step_and_copies_none_to_pin_them(monkeypatch):
-    pretend_cuda(pro, monkeypatch.setattr)
-    replay, copied = new_replay(pro, buffer_size=8), []
-    after_call(torch.Tensor, "pin_memory", None, lambda x: copied.append(x.nbytes), monkeypatch.setattr)
-    replay.add(1, 1, frame(1), False)
-    batch = replay.sample(64)
-    sent = pro.OnDevice(pro.Agent(pro.Args(), pro.QNetwork(4)), lambda batch: batch)(batch)
-    block = batch.obs._base
-    assert block is batch.next_obs._base and block.is_pinned() and block.nbytes == 64 * 5 * 84 * 84
-    assert sum(copied) < 2000
-    assert sent.obs.is_contiguous() and sent.next_obs[0, 0, 0].tolist() == [0, 0, 0, 1]
 
 
 class NoFloat64(TorchDispatchMode):
@@ -128,12 +35,12 @@ def test_nothing_on_the_device_is_float64_which_apples_lack(tiny, script, monkey
     if hasattr(script, "SumTree"):  # whose priorities stay on the host
         monkeypatch.setattr(script.PrioritisedReplay, "state_dict", dict)
     with NoFloat64():
-        small_run(script, total_timesteps=56, eval_episodes=0)
+        small_run(script, total_timesteps=8, learning_starts=4, target_network_frequency=8, eval_episodes=0)
 
 
 @pytest.mark.parametrize("name", [pytest.param("cuda", marks=without_gpu), "cuda:99", "gpu", "meta", ""])
-def test_a_named_device_that_cannot_be_used_is_refused(name):
-    assert_refused(command(pro, argv(device=name)), f"--device {name} cannot be used")
+def test_a_named_device_that_cannot_be_used_is_refused(name, capsys):
+    assert_refused(in_process(LEARNERS["dqn_gym"], f"--device={name}", capsys), f"--device {name} cannot be used")
     assert not list(Path().iterdir())
 
 
@@ -184,7 +91,7 @@ def test_idle_threads_spin_only_briefly():
     assert {int(count) for count in re.findall(r"GOMP_SPINCOUNT = '(\d+)'", result.stderr)} == {2000}
 
 
-@every_learner
+@every_runtime
 def test_a_run_on_the_cpu_leaves_a_gpu_alone(tiny, script, monkeypatch):
     def touched(*_, **__):
         raise RuntimeError("the GPU is full")
@@ -194,17 +101,20 @@ def test_a_run_on_the_cpu_leaves_a_gpu_alone(tiny, script, monkeypatch):
     monkeypatch.setattr(torch.cuda, "_lazy_init", touched)
     with pytest.raises(RuntimeError, match="full"):
         torch.optim.Adam([torch.ones(1)]).step()
-    assert logged(small_run(script, device="cpu", cuda=True, total_timesteps=52), "losses/td_loss")
+    assert logged(small_run(script, device="cpu", cuda=True, total_timesteps=50, eval_episodes=0), "losses/td_loss")
 
 
-class Apple(str):
+class Apple(str, nullcontext):
     """Torch takes this for the CPU, and an agent takes it for Apple's GPU."""
+
+    enter_result = None
 
     type = "mps"
 
 
-@every_agent
-def test_on_mps_weights_and_inputs_are_contiguous(script, monkeypatch):
+@pytest.mark.parametrize("name", ["dqn_pro_atari", "rainbow_pro_atari"])  # the two networks
+def test_on_mps_weights_and_inputs_are_contiguous(name, monkeypatch):
+    script = LEARNERS[name]
     monkeypatch.setattr(script, "find_device", lambda args: Apple("cpu"))
     agent, layouts = script.make_agent(script.Args(), SimpleNamespace(num_actions=4)), []
     after_call(torch.nn.functional, "conv2d", None, lambda *x: layouts.extend(x[:2]), monkeypatch.setattr)

@@ -95,7 +95,7 @@ def test_the_printed_command_goes_on(tmp_path):
         process.send_signal(SIGINT)
         line = process.communicate()[1].splitlines()[-1]
     (folder,) = Path("runs").iterdir()
-    assert (process.returncode, shlex.split(line)) == (130, [*words, "--run-dir", str(folder)])
+    assert (process.returncode, shlex.split(line)) == (130, [*words, "--run-dir", str(folder.resolve())])
     assert "from step" in subprocess.check_output(line, shell=True, text=True)
     assert (folder / "model.pt").exists()
 
@@ -125,7 +125,7 @@ def test_the_folder_keeps_each_version_of_the_code_with_its_first_step(capsys):
     small_run(mine)
     assert "differs" not in capsys.readouterr().err
     small_run(changed_copy(pro, {}))  # it has finished, so this code adds nothing
-    assert "warning: this code differs from the run's, run/script-36.py" in capsys.readouterr().err
+    assert f"warning: this code differs from the run's, {Path.cwd()}/run/script-36.py" in capsys.readouterr().err
     assert {path.name: path.read_text() for path in Path("run").glob("*.py")} == versions
 
 

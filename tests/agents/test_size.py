@@ -5,13 +5,13 @@ from pathlib import Path
 from support.agents import LEARNERS
 
 LINES = {
-    "ddqn_pro_atari": 1779,
-    "dqn_atari": 1769,
-    "dqn_fr_atari": 1777,
-    "dqn_per_atari": 1856,
-    "dqn_pro_atari": 1778,
-    "rainbow_pro_atari": 1887,
-    "dqn_gym": 1965,
+    "ddqn_pro_atari": 1882,
+    "dqn_atari": 1872,
+    "dqn_fr_atari": 1880,
+    "dqn_per_atari": 1959,
+    "dqn_pro_atari": 1881,
+    "rainbow_pro_atari": 1990,
+    "dqn_gym": 2080,
 }
 
 

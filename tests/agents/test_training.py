@@ -190,7 +190,8 @@ def test_the_run_folder():
     assert folder.name == f"Pong__dqn_pro_atari__1__{config['run_id']}"
     files = {"config.json", "metrics.jsonl", "model.pt", "agent.pt", "script.py"}
     assert {path.name for path in folder.glob("[!.]*")} == files
-    assert config.keys() == {"format", "algorithm", "run_id", "versions", "defaults", "threads", *asdict(pro.Args())}
+    facts = {"format", "algorithm", "run_id", "versions", "defaults", "threads", "gpu_platform"}
+    assert config.keys() == facts | asdict(pro.Args()).keys()
     expected = {"format": 1, "algorithm": "dqn_pro_atari", "c": "inf", "env_id": "Pong", "learning_starts": 500}
     assert config.items() >= expected.items()
     assert config["defaults"].items() >= {"c": 0.2, "learning_starts": 20_000, "exploration_steps": 250_000}.items()

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import dqn_fr_atari as fr
-from support.agents import LEARNERS, after_call
+from support.agents import LEARNERS, after_call, changed_copy
 from support.checks import assert_sound, check, dqnpro
-from support.recipes import PAGE, RECIPES, cooked
+from support.recipes import PAGE, RECIPES, changes_in, cooked
 from support.runs import logged, small_run, stopped_run, weights
 from support.tables import batch_of, exactly, table_agent
 
@@ -104,6 +104,40 @@ def test_a_run_whose_last_update_is_due_a_reset_ends_with_a_trained_network(tiny
     flags = QUICK | dict(keep_checkpoint=True, updates_per_reset=5)  # of ten updates
     checkpoint = torch.load(small_run(cooked("Resets"), **flags) / "checkpoint.pt")
     assert [int(x["step"]) for x in checkpoint["agent"]["optimizer"]["moments"]] == [10, 10, 5, 5]
+
+
+def test_chain_by_hand():
+    """The second batch is state 1, whose values only the bias can move."""
+    mine = cooked("CHAIN")
+    agent, batch = table_agent(mine, lam=3.0, learning_rate=0.5, adam_eps=1e-30), batch_of(mine)
+    other = batch._replace(obs=torch.tensor([1]))
+    assert agent.update(batch, other)["value_churn"].tolist() == [0]
+    assert agent.q_network.q.grad[1].tolist() == [0, 0]
+    # Adam's first step moved the bias by (0.5, -0.5). The gradient is that of 3/2 times the mean of the squares.
+    assert agent.update(batch, other)["value_churn"].tolist() == exactly([0.5**2])
+    assert agent.q_network.q.grad[1].tolist() == exactly([3 * 0.5 / 2, -3 * 0.5 / 2])
+    assert agent.previous_network.bias.tolist() == exactly([0.5, -0.5])
+
+
+def test_chain_draws_a_second_batch_and_lowers_churn_and_is_dqn_without_its_penalty():
+    mine, pairs = cooked("CHAIN"), []
+    flags = BRIEF | dict(train_frequency=1)
+    off = small_run(mine, "off", lam=0, **flags)
+    assert torch.equal(weights(off), weights(small_run(LEARNERS["dqn_gym"], **flags)))
+    after_call(mine.Agent, "update", None, lambda _, *batches: pairs.append([x.obs for x in batches]))
+    on = small_run(mine, "on", lam=1e4, **flags)
+    assert len(pairs) == 20 and not any(torch.equal(*pair) for pair in pairs)
+    assert 0 < logged(on, "losses/value_churn")[0][1] < logged(off, "losses/value_churn")[0][1] / 2
+
+
+@pytest.mark.parametrize("base", ["dqn_atari", "dqn_pro_atari"])
+def test_dopamines_dqn_by_hand(base):
+    mine = changed_copy(LEARNERS[base], changes_in(RECIPES["Dopamine's DQN"][1], LEARNERS[base]))
+    assert table_agent(mine).loss(batch_of(mine))[0].item() == ((1 + 6 / 2 - 1) ** 2 + 0.5**2) / 2
+    layers, images = mine.QNetwork(4).network, torch.zeros(1, 4, 84, 84)
+    assert [layers[:end](images).shape[-1] for end in (2, 5, 7)] == [21, 11, 11]
+    assert layers[-1].weight.abs().max().item() == pytest.approx(math.sqrt(6 / (512 + 4)), rel=0.01)
+    assert not any(layer.bias.any() for layer in layers if hasattr(layer, "bias"))
 
 
 def test_the_duelling_head_by_hand():

@@ -8,11 +8,16 @@ import pytest
 import torch
 from torch import nn
 
+from dqnpro.runs.algorithms import SCRIPTS
+
 ROOT = Path(__file__).parents[2]
-AGENTS = {path.stem: importlib.import_module(path.stem) for path in sorted(ROOT.glob("*_atari.py"))}
+LEARNERS = {name: importlib.import_module(name) for name in SCRIPTS}
+AGENTS = {name: script for name, script in LEARNERS.items() if name.endswith("_atari")}
 every_agent = pytest.mark.parametrize("script", AGENTS.values(), ids=AGENTS)
-LEARNERS = AGENTS | {"dqn_gym": importlib.import_module("dqn_gym")}
 every_learner = pytest.mark.parametrize("script", LEARNERS.values(), ids=LEARNERS)
+# `make sync` keeps the runtime one text, so these three have every section of it.
+RUNTIMES = {name: LEARNERS[name] for name in ("dqn_pro_atari", "dqn_per_atari", "dqn_gym")}
+every_runtime = pytest.mark.parametrize("script", RUNTIMES.values(), ids=RUNTIMES)
 both_presets = pytest.mark.parametrize("preset", ["pro", "cleanrl"])
 
 

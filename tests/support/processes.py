@@ -23,7 +23,7 @@ from support.runs import argv
 def forks():
     """Starts processes from a server that has imported torch and our scripts once for all of them."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "support.processes", *(path.stem for path in ROOT.glob("*.py"))])
+    context.set_forkserver_preload(["torch._dynamo", "support.processes", "four_rooms_fr", "two_state_mdp"])
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", f"{ROOT}:{ROOT / 'tests'}")  # the server does not get sys.path
         multiprocessing.forkserver.ensure_running()
