@@ -9,22 +9,19 @@ from unittest import mock
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from dqnpro.check.record import NotRun
 
 ROWS = 11  # an unusual size, by which the batch dimension of a layer's output can be recognised
 
 
-class LossCall:
-    """The arguments of one call of Agent.loss. They are copied, because a replay buffer may reuse their memory."""
+class LossCall(NamedTuple):
+    """The arguments of one call of Agent.loss."""
 
-    def __init__(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
-        self.arguments, self.named = tree_map_only(Tensor, lambda x: x.detach().clone(), (arguments, named))
-
-    def repeat(self, agent: Any, **fields: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """Call the loss again, with these fields of the batch replaced."""
-        return agent.loss(self.arguments[0]._replace(**fields), *self.arguments[1:], **self.named)
+    batch: Any
+    others: tuple[Any, ...]
+    named: dict[str, Any]
 
 
 class Output(NamedTuple):
@@ -33,8 +30,8 @@ class Output(NamedTuple):
     values: Tensor
 
 
-def held(agent: Any, kind: type) -> Iterator[tuple[str, Any]]:
-    """Every module or tensor that the agent holds, once, by name. Unlike torch, this looks inside plain lists too."""
+def held(variables: dict[str, Any], kind: type) -> Iterator[tuple[str, Any]]:
+    """Every module or tensor in the variables, once, by name. Unlike torch, this looks inside plain lists too."""
     seen: set[int] = set()
 
     def visit(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -50,7 +47,7 @@ def held(agent: Any, kind: type) -> Iterator[tuple[str, Any]]:
             for index, part in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from visit(f"{name}[{index!r}]", part)
 
-    for name, value in vars(agent).items():
+    for name, value in variables.items():
         yield from visit(name, value)
 
 
@@ -69,7 +66,7 @@ def trace(agent: Any, compute: Callable[[Any], Any], training: bool = False) -> 
     """compute(a copy of the agent) under a fixed seed, and the outputs of its layers in the order they were made."""
     agent = copy_of(agent)
     outputs: list[Output] = []
-    names = {layer: name for name, layer in held(agent, nn.Module)}
+    names = {layer: name for name, layer in held(vars(agent), nn.Module)}
 
     def note(layer: nn.Module, _: Any, result: Any) -> None:
         outputs.extend(Output(names[layer], layer, x) for x in tree_leaves(result) if isinstance(x, Tensor))
@@ -101,7 +98,7 @@ def observations(calls: list[LossCall]) -> Tensor:
     """Every observation that the run sampled."""
     if not calls:
         raise NotRun("Agent.update never called Agent.loss")
-    return torch.cat([call.arguments[0].obs for call in calls])
+    return torch.cat([call.batch.obs for call in calls])
 
 
 def unlike(obs: Tensor, seen: Tensor) -> Tensor:
@@ -114,10 +111,11 @@ def unlike(obs: Tensor, seen: Tensor) -> Tensor:
 def with_other_next_obs(agent: Any, calls: list[LossCall], terminated: float) -> tuple[Any, ...]:
     """Compares the last call of the loss with one that has other next observations."""
     seen = observations(calls)
-    batch = calls[-1].arguments[0]
+    batch, others, named = calls[-1]
 
     def loss(copied: Any, next_obs: Tensor) -> Any:
-        return calls[-1].repeat(copied, next_obs=next_obs, terminated=torch.full_like(batch.terminated, terminated))
+        changed = batch._replace(next_obs=next_obs, terminated=torch.full_like(batch.terminated, terminated))
+        return copied.loss(changed, *others, **named)
 
     return compare(agent, loss, batch.next_obs, unlike(batch.next_obs, seen))
 
@@ -169,18 +167,15 @@ def mixing_of_rows(agent: Any, calls: list[LossCall]) -> list[str]:
     return [f"one state's values change when the other states in the batch do, first in the output of {mixed[0]}"]
 
 
-def difference_of_modes(agent: Any, calls: list[LossCall], acting_modes: set[tuple[type, bool]]) -> list[str]:
-    """A note if the network computes something else in train mode, with the mode in which it acts."""
+def difference_of_modes(agent: Any, calls: list[LossCall]) -> list[str]:
+    """A note if the network computes something else in train mode."""
     obs = sample_of_rows(calls)
     _, in_eval = trace(agent, lambda copied: copied.q_network(obs.clone()))
     _, in_train = trace(agent, lambda copied: copied.q_network(obs.clone()), training=True)
     for output, other in zip(in_eval, in_train, strict=False):
         if output.values.shape != other.values.shape or not close(output.values, other.values).all():
-            kind = type(output.layer)
-            modes = {training for acted, training in acting_modes if acted is kind} or {agent.q_network.training}
-            acts_in = " and in ".join("train mode" if training else "eval mode" for training in sorted(modes))
-            note = f"{output.name} ({kind.__name__}) differs between train and eval mode. The agent acts in {acts_in}."
-            if modes == {False}:
-                note += " That suits dropout and BatchNorm, but noise that is added only in train mode never explores."
-            return [note]
+            return [
+                f"{output.name} differs between train and eval mode. Our agents act in eval mode. That suits dropout "
+                "and BatchNorm, but noise that is added only in train mode never explores."
+            ]
     return []

@@ -3,25 +3,19 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
-from dqnpro.check import probes
+from dqnpro.check import probes, watch
 from dqnpro.check.probes import LossCall, held
 from dqnpro.check.record import NotRun
-from dqnpro.check.watch import make_args, on_new_optimizer
 from dqnpro.scripts.children import describe
 
-
-@dataclass
-class Findings:
-    faults: dict[str, list[str]] = field(default_factory=dict)  # by claim
-    untested: dict[str, str] = field(default_factory=dict)  # by claim: why this agent cannot be tested for it
-    notes: list[str] = field(default_factory=list)
+Findings = dict[str, list[str] | NotRun]  # for each claim, what is wrong or why this agent cannot be tested for it
 
 
 class Observer:
@@ -32,16 +26,12 @@ class Observer:
         self.is_updating = False
         self.loss_calls: list[LossCall] = []
         self.optimizers: list[torch.optim.Optimizer] = []
-        self.gradient_hooks: dict[Tensor, Any] = {}
         self.got_gradient: set[Tensor] = set()
         self.moved_targets: dict[str, str] = {}  # what is wrong with each parameter, by its name
         self.not_optimized: dict[str, str] = {}
         self.uncalled: set[str] = set()  # the agent's methods
-        self.modes: set[tuple[type, bool]] = set()  # each kind of layer that ran outside an update, and its `training`
-        self.acting_modes = self.modes  # the same up to the last update, which leaves out the final evaluation
 
-        on_new_optimizer(self.optimizers.append)
-        self.mode_hook = nn.modules.module.register_module_forward_pre_hook(self.note_mode)
+        watch.after_each_call(torch.optim.Optimizer, "__init__", lambda _, made, *__: self.optimizers.append(made))
         for kind in (script.Agent, *script.Agent.__subclasses__()):
             for name, method in list(vars(kind).items()):
                 if inspect.isfunction(method) and not name.startswith("__"):
@@ -50,25 +40,22 @@ class Observer:
 
     def watched(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
-        def call(agent: Any, *arguments: Any, **named: Any) -> Any:
+        def watched_method(agent: Any, *arguments: Any, **named: Any) -> Any:
             self.uncalled.discard(name)
-            if name == "loss" and self.is_updating:
-                self.loss_calls.append(LossCall(arguments, named))
+            if name == "loss" and self.is_updating and arguments:  # a replay buffer may reuse the batch's memory
+                call = LossCall(arguments[0], arguments[1:], named)
+                self.loss_calls.append(tree_map_only(Tensor, lambda x: x.detach().clone(), call))
             if name == "update":
                 return self.update(agent, lambda: method(agent, *arguments, **named))
             return method(agent, *arguments, **named)
 
-        return call
-
-    def note_mode(self, layer: nn.Module, _: Any) -> None:
-        if self.agent and not self.is_updating:
-            self.modes.add((type(layer), layer.training))
+        return watched_method
 
     def update(self, agent: Any, run_update: Callable[[], Any]) -> Any:
-        self.agent, self.acting_modes = agent, set(self.modes)
-        trainable = {x: name for name, x in held(agent, Tensor) if x.requires_grad and x.is_leaf}
-        for weight in trainable.keys() - self.gradient_hooks.keys():  # at every update, since a reset may add layers
-            self.gradient_hooks[weight] = weight.register_post_accumulate_grad_hook(self.got_gradient.add)
+        self.agent = agent
+        trainable = {x: name for name, x in held(vars(agent), Tensor) if x.requires_grad and x.is_leaf}
+        for weight in trainable.keys() - self.got_gradient:  # at every update, since a reset may add layers
+            weight.register_post_accumulate_grad_hook(self.got_gradient.add)
         before = {name: weight.detach().clone() for name, weight in agent.target_network.named_parameters()}
 
         self.is_updating = True
@@ -88,27 +75,29 @@ class Observer:
         return stats
 
 
-def inspect_rule(script: Any, flags: list[str], settings: dict[str, Any]) -> Findings:
+def inspect_rule(script: Any, flags: list[str], settings: dict[str, Any], waived: set[str]) -> tuple[Any, ...]:
+    """The run's record, its findings, and notes on the agent that are no failures."""
     seen = Observer(script)
-    script.train(make_args(script, flags, settings))
-    seen.mode_hook.remove()
-    findings = Findings(notes=[f"Agent.{name} was never called, so it is untested." for name in sorted(seen.uncalled)])
+    record = watch.train(script, flags, settings)
+    notes = [f"Agent.{name} was never called, so it is untested." for name in sorted(seen.uncalled)]
+    for name, values in sorted(record.metrics().items()):
+        if name.startswith("losses/") and all(value == [0] for value in values.values()):
+            notes.append(f"{name} was logged as exactly 0. If it is a penalty, it did nothing in this run.")
     tests: dict[str, Callable[[], list[str]]] = {
         "target": lambda: list(seen.moved_targets.values()),
         "optimizer": lambda: list(seen.not_optimized.values()),
         "bootstrap": lambda: probes.gradients_through_bootstrap(seen.agent, seen.loss_calls),
         "terminal": lambda: probes.bootstrap_from_terminal(seen.agent, seen.loss_calls),
         "batch": lambda: probes.mixing_of_rows(seen.agent, seen.loss_calls),
-        "modes": lambda: probes.difference_of_modes(seen.agent, seen.loss_calls, seen.acting_modes),
+        "modes": lambda: probes.difference_of_modes(seen.agent, seen.loss_calls),
     }
-    for name, test in tests.items():
+    findings: Findings = {}
+    for name in sorted(tests.keys() - waived):
         try:
-            if seen.agent is None:
-                raise NotRun("the run never called Agent.update")
-            findings.faults[name] = test()
+            findings[name] = tests[name]() if seen.agent else NotRun("the run never called Agent.update")
         except NotRun as reason:
-            findings.untested[name] = str(reason)
+            findings[name] = reason
         except Exception as error:  # training worked, so the agent only has another form than the test expects
-            findings.untested[name] = f"the test does not fit this agent: {describe(error, Path(script.__file__))}"
-    findings.notes += findings.faults.pop("modes", [])  # dropout and BatchNorm are no mistakes
-    return findings
+            findings[name] = NotRun(f"the test does not fit this agent: {describe(error, Path(script.__file__))}")
+    modes = findings.pop("modes")  # dropout and BatchNorm are no mistakes
+    return record, findings, notes if isinstance(modes, NotRun) else notes + modes

@@ -223,7 +223,7 @@ def simulated_gpu(own_generator: bool = True) -> Iterator[Gpu]:
     group, load = torch._C._group_tensors_by_device_and_dtype, torch.load
 
     def group_by_device(*arguments: Any) -> dict[Any, Any]:
-        return {(found[0][0][0].device, dtype): found for (_, dtype), found in group(*arguments).items()}
+        return {(tensors(found)[0].device, dtype): found for (_, dtype), found in group(*arguments).items()}
 
     def load_to_device(file: Any, map_location: Any = None, **options: Any) -> Any:
         return tree_map_only(Tensor, lambda x: x.to(map_location or CPU), load(file, CPU, **options))

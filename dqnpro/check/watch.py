@@ -1,22 +1,25 @@
 """Trains or plays an agent, and notes each step. It hooks into the script's module, so it runs in a child process."""
 
-import contextlib
 import dataclasses
+import functools
 import json
 import signal
 import traceback
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from dqnpro.check.cuda_standin import is_capturing, pretend_cuda
-from dqnpro.check.record import SCORE, Record
-
-NUMBER = (int, float, np.number)
+from dqnpro.check.probes import held
+from dqnpro.check.record import Checksums, Record, Step
+from dqnpro.check.simulated_gpu import LeftOnCpu, marks, simulated_gpu, unsimulated
+from dqnpro.runs.folder import SCORE
 
 
 def make_args(script: Any, flags: list[str], settings: dict[str, Any]) -> Any:
@@ -25,113 +28,105 @@ def make_args(script: Any, flags: list[str], settings: dict[str, Any]) -> Any:
     return dataclasses.replace(args, **{name: x for name, x in settings.items() if name in names})
 
 
+def game_of(script: Any, flags: list[str], settings: dict[str, Any]) -> str:
+    return str(script.checked(make_args(script, flags, settings)).env_id)
+
+
+def after_each_call(owner: Any, name: str, action: Callable[..., Any]) -> None:
+    """From now on, owner.name also calls action(its result, *its arguments)."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def call(*arguments: Any, **named: Any) -> Any:
+        result = original(*arguments, **named)
+        action(result, *arguments, *named.values())
+        return result
+
+    setattr(owner, name, call)
+
+
 def train(script: Any, flags: list[str], settings: dict[str, Any], stop_after: int | None = None) -> Record:
     """One launch of a run. SIGTERM stops it after this many steps."""
-    record, add = Record(), script.Replay.add
+    record, args = Record(), make_args(script, flags, settings)
 
-    def add_and_note(replay: Any, *transition: Any, **named: Any) -> Any:
-        variables = variables_of_train(script)
-        (agent, *_) = (x for x in variables.values() if isinstance(x, script.Agent))
-        record.outcomes.append(outcome(agent.q_network, [*transition, *named.values()]))
-        record.numbers.append(numbers(script, variables, agent, replay))
+    @unsimulated()
+    def note_step(_: Any, replay: Any, *transition: Any) -> None:
+        frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_globals is vars(script))
+        variables = next(dict(frame.f_locals) for frame in frames if frame.f_code.co_name == "train")
+        agent = next(x for x in variables.values() if isinstance(x, script.Agent))
+        stored = b"".join(np.asarray(x).tobytes() for x in transition if np.asarray(x).dtype != object)
+        weights = checksums(agent.q_network.state_dict())
+        record.steps.append(Step(weights, zlib.crc32(stored), numbers(script, variables, agent, replay)))
         record.last_episode.clear()
-        if len(record.outcomes) == stop_after:
+        if len(record.steps) == args.total_timesteps:
+            record.networks = checksums(dict(held(vars(agent), nn.Parameter)))
+        if len(record.steps) == stop_after:
             signal.raise_signal(signal.SIGTERM)
-        return add(replay, *transition, **named)
 
-    script.Replay.add = add_and_note
-    note_actions(script, record.last_episode)
-    with contextlib.suppress(*([script.Stopped] if stop_after else [])):
-        read_results(script.train(make_args(script, flags, settings)), record)
+    def note_update(*_: Any) -> None:
+        record.captured_update |= args.cuda_graphs and torch.cuda.is_current_stream_capturing()
+
+    after_each_call(script.Replay, "add", note_step)
+    after_each_call(script.Agent, "update", note_update)
+    if settings.get("capturable"):
+        register_optimizer_step_pre_hook(make_capturable)
+    with watching(script, args.device, record), suppress(script.Stopped) if stop_after else nullcontext():
+        folder = script.train(args)
+        record.model = checksums(torch.load(folder / "model.pt"))
+        record.rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+        record.scores = [row[SCORE] for row in record.rows if SCORE in row][-1:]
     return record
 
 
-def train_on_simulated_gpu(script: Any, flags: list[str], settings: dict[str, Any], stop_after: int | None) -> Record:
-    """One launch of a run under the stand-in for CUDA, with or without graphs."""
-    update, captured = script.Agent.update, []
-
-    def update_and_note(*arguments: Any, **named: Any) -> Any:
-        captured.append(is_capturing())
-        return update(*arguments, **named)
-
-    script.Agent.update = update_and_note
-    pretend_cuda(script)
-    if not settings["cuda_graphs"]:
-        on_new_optimizer(make_capturable)
-    record = train(script, flags, settings, stop_after)
-    record.captured_update = any(captured)
-    return record
+def make_capturable(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    for options in optimizer.param_groups:
+        options["capturable"] = True
 
 
-def make_capturable(optimizer: torch.optim.Optimizer) -> None:
-    """A capturable optimiser rounds differently. The eager run gets one too, so that only the graphs differ."""
-    for options in (optimizer.defaults, *optimizer.param_groups):
-        if "capturable" in options:
-            options["capturable"] = True
-
-
-def on_new_optimizer(action: Callable[[torch.optim.Optimizer], None]) -> None:
-    """From now on, call this with every optimiser that is made."""
-    initialise = torch.optim.Optimizer.__init__
-
-    def initialise_and_act(optimizer: torch.optim.Optimizer, *arguments: Any, **named: Any) -> None:
-        initialise(optimizer, *arguments, **named)
-        action(optimizer)
-
-    torch.optim.Optimizer.__init__ = initialise_and_act  # type: ignore[method-assign, assignment]
-
-
-def play(script: Any, model: Path) -> Record:
+def play(script: Any, model: Path, device: str) -> Record:
     record = Record()
-    note_actions(script, record.last_episode)
-    record.scores = script.play(script.Args(eval_model=model, device="cpu"))
+    with watching(script, device, record):
+        record.scores = script.play(script.Args(eval_model=model, device=device))
     return record
 
 
-def note_actions(script: Any, actions: list[int]) -> None:
-    choose = script.epsilon_greedy
-
-    def choose_and_note(*arguments: Any, **named: Any) -> Any:
-        action = choose(*arguments, **named)
-        actions.append(int(action))
-        return action
-
-    script.epsilon_greedy = choose_and_note
-
-
-def variables_of_train(script: Any) -> dict[str, Any]:
-    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_globals is vars(script))
-    return next(dict(frame.f_locals) for frame in frames if frame.f_code.co_name == "train")
-
-
-def outcome(network: torch.nn.Module, transition: list[Any]) -> dict[str, int]:
-    """Checksums of the weights that a step began with, and of what it added to the replay buffer."""
-    stored = b"".join(np.asarray(x).tobytes() for x in transition if np.asarray(x).dtype != object)
-    return {"the weights": checksum(network.state_dict()), "the action, reward or observation": zlib.crc32(stored)}
+@contextmanager
+def watching(script: Any, device: str, record: Record) -> Iterator[None]:
+    """Notes the actions. For "cuda" it provides the device, and names a tensor that the script has left on the CPU."""
+    after_each_call(script, "epsilon_greedy", lambda action, *_: record.last_episode.append(int(action)))
+    torch.backends.mha.set_fastpath_enabled(False)  # it rounds differently, and the simulation never takes it
+    try:
+        with simulated_gpu(own_generator=False) if device == "cuda" else nullcontext():
+            yield
+    except LeftOnCpu as error:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_globals is vars(script)]
+        for frame in reversed(frames):
+            attributes = getattr(frame.f_locals.get("self"), "__dict__", {})
+            variables = {**frame.f_locals, **{f"self.{name}": x for name, x in attributes.items()}, **vars(script)}
+            for name, tensor in held(variables, Tensor):
+                if marks(tensor) is marks(error.tensor):
+                    error.args = (f"{name} is on the CPU, and is used with a tensor on the GPU",)
+                    raise
+        raise
 
 
-def checksum(weights: dict[str, Any]) -> int:
-    """The sum of the floats read as integers, so that a change in the last bit shows too."""
-    bits = [x.float().view(torch.int32) for x in weights.values() if isinstance(x, torch.Tensor)]
-    return sum(int(x.sum(dtype=torch.int32)) for x in bits)
+def checksums(weights: dict[str, Any]) -> Checksums:
+    """The sum of each tensor's floats read as integers, so that a change in the last bit shows too."""
+    bits = {name: x.float().view(torch.int32) for name, x in weights.items() if isinstance(x, Tensor)}
+    return {name: int(x.sum(dtype=torch.int32)) for name, x in bits.items()}
 
 
 def numbers(script: Any, variables: dict[str, Any], agent: Any, replay: Any) -> dict[str, str]:
-    """The Python numbers in the places where an edit is likely to keep one, by name."""
+    """The numbers and tensors in the places where an edit is likely to keep a count, by name."""
     places = {"{} in train": variables, "the global {}": vars(script)}
     places |= {"args.{}": vars(agent.args), "agent.{}": vars(agent), "replay.{}": vars(replay)}
+    sums = {name: f"{x.sum().item()}{' in all' if x.dim() else ''}" for name, x in found_in(places, Tensor)}
     for role, network in vars(agent).items():
-        if isinstance(network, torch.nn.Module):
+        if isinstance(network, nn.Module):  # a layer's loose tensors are caches, such as spectral norm's
             places |= {path + ".{}": vars(layer) for path, layer in network.named_modules(prefix=role)}
-    return {
-        place.format(name): str(x)
-        for place, values in places.items()
-        for name, x in values.items()
-        if isinstance(x, NUMBER)
-    }
+    return sums | {name: str(x) for name, x in found_in(places, int, float, np.number)}
 
 
-def read_results(folder: Path, record: Record) -> None:
-    record.model = checksum(torch.load(folder / "model.pt", weights_only=True))
-    record.rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-    record.scores = [row[SCORE] for row in record.rows if SCORE in row][-1:]
+def found_in(places: dict[str, dict[str, Any]], *kinds: type) -> Iterator[tuple[str, Any]]:
+    for place, values in places.items():  # issubclass is several times as fast as isinstance here
+        yield from ((place.format(name), x) for name, x in values.items() if issubclass(type(x), kinds))

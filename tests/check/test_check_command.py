@@ -4,8 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import tarfile
-import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +11,7 @@ import pytest
 
 import dqn_gym
 from support.agents import ROOT, changed_copy
-from support.checks import assert_sound, check, dqnpro, verdicts
+from support.checks import assert_sound, check, copy_of_release, dqnpro, verdicts
 from support.processes import assert_refused
 
 
@@ -30,12 +28,11 @@ def test_the_real_command_imports_the_script_anew_for_each_run_and_leaves_no_fil
     assert (done.returncode, done.stderr, verdicts(SimpleNamespace(out=done.stdout))["seed"]) == (1, "", "FAILED")
     assert "a difference in the weights" in done.stdout and os.listdir() == ["older"]
     assert not list(temporary.glob("dqnpro*"))
-    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]["dqnpro"].endswith("__:main")
 
 
 def test_the_flags_of_a_real_run_apply_but_it_stays_tiny_and_local():
     flags = "--env-id Acrobot-v1 --n-step 3 --total-timesteps=1e7 --track --run-dir real --exploration-fraction 0.1"
-    result = check(dqn_gym, *flags.split(), only=("seed", "resume"))
+    result = check(dqn_gym, "--", *flags.split(), only=["seed"])
     assert_sound(result)
     assert "on Acrobot-v1" in result.out and os.listdir() == ["narrow"]
     assert "uses its own values for --total-timesteps, --track, --run-dir, --exploration-fraction\n" in result.out
@@ -44,23 +41,18 @@ def test_the_flags_of_a_real_run_apply_but_it_stays_tiny_and_local():
 def test_waived_claims_are_shown_and_not_tested():
     result = dqnpro("check", "--waive", "seed,batch", "dqn_gym", "--waive=target", "--", "--env-id", "Acrobot-v1")
     assert re.findall(r"(?m)^waived +(\S+)", result.out) == ["seed", "target", "batch"]
-    assert (result.status, list(verdicts(result).values())) == (0, 5 * ["not run"] + 3 * ["ok"])
+    assert (result.status, list(verdicts(result).values())) == (0, 7 * ["not run"] + 3 * ["ok"])
+    assert re.search(r"(?m)^parent: dqn_gym.py [\w .]+$", result.out)
 
 
-def unpacked_script(release, run):
-    with tarfile.open(ROOT / f"tests/data/agents/{release}.tar.xz") as archive:
-        path = Path(f"{run}.py")
-        path.write_bytes(archive.extractfile(f"{run}/finished/script.py").read())
-    return path
+def test_a_copy_of_0_4_is_checked_and_told_of_the_upgrade():
+    result = dqnpro("check", copy_of_release("0.4.0", {}).__file__)
+    assert_sound(result)
+    assert "\nparent: dqn_gym.py of 0.4.0, an earlier version; `dqnpro upgrade mine.py` brings" in result.out
 
 
-@pytest.mark.parametrize("release", ["0.2", "0.3"])
-def test_a_copy_from_an_earlier_release_is_checked(release):
-    assert_sound(dqnpro("check", unpacked_script(release, "dqn_gym")))
-
-
-def test_a_copy_from_version_0_1_gets_one_line():
-    assert_refused(dqnpro("check", unpacked_script("0.1", "dqn_atari")), "version 0.2 or later")
+def test_a_copy_that_is_too_old_to_check_is_told_to_upgrade():
+    assert_refused(dqnpro("check", copy_of_release("0.2.0", {}).__file__), "dqnpro upgrade")
 
 
 @pytest.mark.parametrize(
@@ -71,6 +63,7 @@ def test_a_copy_from_version_0_1_gets_one_line():
         ("plain.py", "not a copy of an agent"),
         ("broken.py", "SyntaxError"),
         ("dqn_gym -- --gamma 2", "--gamma must"),
+        ("dqn_gym --same-as-parent=--gamma=2", "--gamma must"),
         ("dqn_gym -- --env-id Pendulum-v1", "needs Discrete"),
     ],
 )

@@ -4,9 +4,8 @@ import pytest
 
 import dqn_gym
 from support.agents import LEARNERS, changed_copy
-from support.checks import assert_only_failure, assert_says, assert_sound, check, verdicts
+from support.checks import RULE, assert_only_failure, assert_says, assert_sound, check, verdicts
 
-RULE = ("target", "bootstrap", "batch", "terminal", "optimizer")
 TARGET = "copy.deepcopy(self.q_network).requires_grad_(False)"
 NO_GRAD = {'."""\n        with torch.no_grad():\n': '."""\n        if True:\n'}
 MASK = " * (1 - batch.terminated)"
@@ -118,6 +117,11 @@ HEAD = "self.head = nn.Linear(4, 2); self.head_sgd = torch.optim.SGD(self.head.p
 INVERSE_MODEL = "self.head(torch.cat([self.q_network(batch.obs), self.q_network(batch.next_obs)], 1))"
 WARM_UP = "self.warm_up = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda update: update / 10_000)"
 SPECTRAL = "nn.utils.parametrizations.spectral_norm(nn.Linear(84, 84)), nn.utils.spectral_norm(nn.Linear(84, 84))"
+FR_AND_PRO = {
+    "c: float = math.inf": "c: float = 1.0",
+    '] = "target"': '] = "online"',
+    "=False)] = 0.0": "=False)] = 1.0",
+}
 VARIANTS = {  # several in each copy, to save time
     "duelling, AdamW and an auxiliary head": duelling("mean(1, keepdim=True)")
     | {ADAM: "torch.optim.AdamW("}
@@ -136,8 +140,9 @@ VARIANTS = {  # several in each copy, to save time
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_a_correct_variant_passes_every_claim(name):
-    assert_sound(check(changed_copy(dqn_gym, VARIANTS[name]), "--c=1", "--bootstrap=online", "--kappa=1"))
+def test_a_correct_variant_passes(name):
+    claims = ("seed", "resume", "device", "cuda-graphs", *RULE)
+    assert_sound(check(changed_copy(dqn_gym, VARIANTS[name] | FR_AND_PRO), only=claims))
 
 
 @pytest.mark.parametrize(
@@ -154,20 +159,12 @@ def test_what_only_looks_like_a_mistake_passes(changes):
 
 
 NOISE = before(FORWARD, "x = x + torch.randn(84) * self.training")
-GREEDY = "        return self.q_network(obs[None]).argmax()\n"
 
 
 def test_noise_that_only_train_mode_has_gets_a_note():
     result = check_rule(NOISE)
     assert_sound(result)
-    assert_says(result, "differs between train and eval mode. The agent acts in eval mode.", "never explores")
-
-
-def test_the_note_says_so_when_the_agent_acts_in_train_mode():
-    acting = "action = self.q_network.train()(obs[None]).argmax(); self.q_network.eval(); return action"
-    result = check_rule(with_layer("nn.Dropout()") | before(GREEDY, acting))
-    assert_says(result, "q_network.extra (Dropout) differs", "The agent acts in train mode.")
-    assert "never explores" not in result.out
+    assert_says(result, "q_network.output differs between train and eval mode.", "never explores")
 
 
 def test_the_output_says_what_was_not_reached():

@@ -1,6 +1,5 @@
 """`dqnpro check` and `dqnpro diagnose`, made quick enough to run many times."""
 
-import functools
 import importlib
 import io
 import multiprocessing
@@ -13,8 +12,16 @@ import pytest
 
 from dqnpro.__main__ import main
 from dqnpro.check.claims import CLAIMS
+from dqnpro.runs.history import originals
 from dqnpro.scripts import children
-from dqnpro.scripts.script import load_script
+from support.agents import changed_copy
+
+RULE = ("target", "bootstrap", "batch", "terminal", "optimizer")
+# These skip two slow steps of each launch that no claim is about: parsing no flags, and reading the environment's code.
+SHORTCUTS = """
+parse_args = lambda words, parse=parse_args: Args(batch_size=4) if words == ["--batch-size", "4"] else parse(words)
+task_facts = lambda *_: {}
+"""
 
 
 @contextmanager
@@ -44,11 +51,15 @@ def check(script, *flags, only=CLAIMS):
     code = re.sub(r"(?m)^ +(nn\.[A-Z]|Noisy|Duelling).*,$", lambda layer: re.sub(r"\d+", narrowed, layer[0]), code)
     path = Path("narrow", Path(script.__file__).name).absolute()
     path.parent.mkdir(exist_ok=True)
-    path.write_text(code)
-    module = load_script(path).module
-    parse = functools.cache(lambda words, parse=module.parse_args: parse(list(words)))
-    module.parse_args = lambda words: parse(tuple(words))
-    return dqnpro("check", path, *(f"--waive={name}" for name in CLAIMS if name not in only), "--", *flags)
+    path.write_text(code + SHORTCUTS)
+    return dqnpro("check", path, *(f"--waive={name}" for name in CLAIMS if name not in only), *flags)
+
+
+def copy_of_release(release, changes):
+    """A user's changed copy of dqn_gym.py of an earlier release."""
+    (original,) = (x for x in originals() if (x.agent, x.release, x.is_released) == ("dqn_gym", release, True))
+    Path("original.py").write_text(original.source)
+    return changed_copy(SimpleNamespace(__file__="original.py"), changes)
 
 
 def verdicts(result):
