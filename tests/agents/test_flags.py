@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dqn_pro_atari as pro
-from support.agents import every_learner
+from support.agents import every_learner, every_runtime
 from support.processes import assert_refused, command, in_process
 from support.runs import SMALL, argv, small_run, stopped_run
 
@@ -75,7 +75,7 @@ def test_the_parser_refuses_an_unknown_flag_and_help_shows_the_presets_values():
     assert "1000000" in command(pro, ["--preset", "cleanrl", "--help"]).out
 
 
-@every_learner
+@every_runtime
 def test_a_whole_number_in_any_spelling_is_that_number(script):
     args = script.checked(script.parse_args("--total-timesteps 1e7 --buffer_size=1_000 --batch-size 8.0".split()))
     assert json.dumps([args.total_timesteps, args.buffer_size, args.batch_size]) == "[10000000, 1000, 8]"
@@ -117,7 +117,7 @@ def latin_1(_):
     sys.stdout.reconfigure(encoding="latin-1")
 
 
-@every_learner
+@every_runtime
 def test_help_in_a_narrow_encoding(script):
     result = command(script, ["--help"], latin_1)
     assert result.status == 0 and "--total-timesteps" in result.out

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dqn_gym
-from support.agents import LEARNERS, changed_copy, every_learner
+from support.agents import LEARNERS, changed_copy, every_runtime
 from support.runs import assert_same_run, small_run, stopped_run
 
 pytestmark = pytest.mark.usefixtures("tiny")
@@ -24,7 +24,7 @@ def draws():
     return np.random.randn(), np.random.rand(), random.gauss(), random.random(), torch.rand(()).item()
 
 
-@every_learner
+@every_runtime
 def test_training_playing_and_loading_leave_the_callers_generators_as_they_were(script):
     seed_the_caller()
     expected = draws()
@@ -34,6 +34,17 @@ def test_training_playing_and_loading_leave_the_callers_generators_as_they_were(
     script.play(args)
     script.load_model(args)
     assert draws() == expected
+
+
+def test_a_swap_exchanges_all_of_the_state_of_pythons_generator():
+    own, inside = dqn_gym.OwnGenerators(), random.Random(5)
+    own.seed(5)
+    seed_the_caller()
+    outside = random.getstate()
+    for _ in range(401):  # past a refill of the Mersenne Twister's words, and with a normal value left over
+        with own:
+            assert random.gauss() == inside.gauss() and random.getstate() == inside.getstate()
+        assert random.getstate() == outside
 
 
 def test_a_random_search_around_train_tries_new_values():

@@ -319,6 +319,14 @@ def test_env_kwargs_are_a_setting_like_any_other(capsys):
         assert result.status == 2 and "--env-kwargs" in result.err
 
 
+@pytest.mark.parametrize(("given", "slips"), [({"render_mode": "ansi"}, False), ({"is_slippery": True}, True)])
+def test_in_playing_env_kwargs_add_to_those_of_the_run(given, slips):
+    small_run(dqn_gym, env_id="FrozenLake-v1", env_kwargs={"is_slippery": False}, total_timesteps=1, eval_episodes=0)
+    words = ["--eval-model", "run/model.pt", "--no-cuda", "--env-kwargs", json.dumps(given)]
+    _, env = dqn_gym.load_model(dqn_gym.parse_args(words))
+    assert env.env.spec.kwargs.items() >= (given | {"is_slippery": slips}).items()
+
+
 class Succeeds(Guess):
     def step(self, action):
         *outcome, _ = super().step(action)

@@ -1,7 +1,12 @@
 """W&B (the real client, offline) and TensorBoard mirror the log."""
 
+import atexit
+import functools
 import json
+import os
 import signal
+import subprocess
+import threading
 from pathlib import Path
 
 import cv2
@@ -10,8 +15,10 @@ import pytest
 import torch
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
 
+import dqn_gym
 import dqn_pro_atari as pro
-from support.processes import command, go_on, stop
+from support.agents import after_call
+from support.processes import command, go_on, send, stop
 from support.runs import argv, assert_same_run, logged, rows, small_run, stopped_run
 from support.wandb_logs import wandb_runs
 
@@ -96,15 +103,76 @@ def test_a_callers_wandb_run_gets_the_metrics_and_stays_open():
 
 def test_the_longest_names_get_groups_of_their_own_within_wandbs_limit():
     for last in "ab":
-        assert go_on(run_dir=last, exp_name=149 * "x" + last, track=True, total_timesteps=1).status == 0
+        assert go_on(dqn_gym, run_dir=last, exp_name=149 * "x" + last, track=True, total_timesteps=1).status == 0
     groups = {run.group for run in wandb_runs()}
-    assert len(groups) == 2 and all(len(group) <= 128 and group.startswith("Breakout__xx") for group in groups)
+    assert len(groups) == 2 and all(len(group) <= 128 and group.startswith("CartPole-v1__xx") for group in groups)
 
 
 def test_a_checkpoints_scores_are_tracked_at_its_own_step():
     stopped_run(pro, 50)
     assert command(pro, ["--eval-model", "run/checkpoint.pt", "--track", "--no-cuda"]).status == 0
     assert [row["global_step"] for row in wandb_runs()[0].history] == [50]
+
+
+VARIABLES = dict(WANDB_PROJECT="my-thesis", WANDB_RUN_GROUP="chapter", WANDB_NAME="first", WANDB_RUN_ID="mine")
+
+
+def with_variables(variables, _):
+    os.environ.update(variables)
+
+
+def test_wandbs_variables_beat_our_defaults_and_a_flag_beats_both():
+    for flags in ({}, dict(wandb_project_name="dqnpro-fr", wandb_group="flag")):
+        words = argv(track=True, total_timesteps=1, eval_episodes=0, **flags)
+        assert command(dqn_gym, words, functools.partial(with_variables, VARIABLES)).status == 0
+    found = [(run.project, run.group, run.name, run.id) for run in wandb_runs()]
+    assert found == [("my-thesis", "chapter", "first", "mine"), ("dqnpro-fr", "flag", "first", "mine")]
+
+
+def stopped_in_a_sweep(script):
+    os.environ["WANDB_SWEEP_ID"] = "abc"
+    send(signal.SIGTERM, 7, script)
+
+
+def test_a_sweep_is_not_asked_to_requeue_a_run():
+    assert command(dqn_gym, argv(track=True), stopped_in_a_sweep).status == 143
+    assert [run.preempted for run in wandb_runs()] == [False]
+
+
+def test_a_sweeps_spelling_of_each_flag_is_read():
+    from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
+
+    flags = dict(env_kwargs={"is_slippery": False, "desc": None}, hidden_sizes=[8, 8], double=True, device=None)
+    words = create_sweep_command_args({"args": {name: {"value": x} for name, x in flags.items()}})["args"]
+    assert dqn_gym.parse_args(words) == dqn_gym.Args(**flags)
+
+
+def stall_the_upload(signum, script):
+    """From step 7, W&B's process does nothing for 3 s. The agent's limit is a fortieth of what it is."""
+
+    def stall(*_):
+        (uploader,) = map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split())
+        os.kill(uploader, signal.SIGSTOP)
+        subprocess.Popen(["sh", "-c", f"sleep 3; touch woken; kill -CONT {uploader}"])
+        signal.raise_signal(signum)
+
+    def main(words, main=script.main, join=threading.Thread.join):
+        threading.Thread.join = lambda thread, seconds=None: join(thread, seconds and max(seconds / 40, 0.5))
+        try:
+            main(words)
+        finally:
+            atexit._run_exitfuncs()  # as an interpreter that is no fork does
+            print("waited" if Path("woken").exists() else "left")
+
+    script.main = main
+    after_call(script.Replay, "add", 7, stall)
+
+
+@pytest.mark.parametrize(("signum", "status", "word"), [(signal.SIGTERM, 143, "left"), (signal.SIGCONT, 0, "waited")])
+def test_only_a_stop_limits_the_wait_for_a_slow_upload(signum, status, word):
+    words = argv(track=True, total_timesteps=9, eval_episodes=0)
+    result = command(dqn_gym, words, functools.partial(stall_the_upload, signum))
+    assert (result.status, result.out.split()[-1]) == (status, word)
 
 
 def assert_board_equals_log(folder):

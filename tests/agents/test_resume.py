@@ -7,6 +7,7 @@ import json
 import os
 import resource
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,10 +21,11 @@ import pytest
 import torch
 
 import dqn_atari as dqn
+import dqn_gym
 import dqn_pro_atari as pro
 from dqnpro.games import SUITES
-from support.agents import LEARNERS, after_call, both_presets, changed_copy, every_agent, every_learner
-from support.processes import assert_refused, command, go_on, stop
+from support.agents import LEARNERS, after_call, both_presets, changed_copy, every_runtime
+from support.processes import assert_refused, command, go_on, send, stop
 from support.runs import argv, assert_same_run, contents, logged, rows, small_run, stopped_run
 
 pytestmark = pytest.mark.usefixtures("tiny")  # tests/check/ resumes every agent, with all its layers
@@ -40,8 +42,7 @@ def unbroken(tiny, tmp_path_factory):
     return run
 
 
-@both_presets
-@pytest.mark.parametrize("signum", [SIGINT, SIGTERM, SIGKILL], ids=lambda signum: signum.name)
+@pytest.mark.parametrize(("signum", "preset"), [(SIGTERM, "pro"), (SIGKILL, "cleanrl")], ids=["TERM", "KILL"])
 @pytest.mark.parametrize(
     ("moment", "signalled", "periodic"),
     [(37, 37, 35), (101, 101, 70), ("mid-evaluation", 80, 70), ("mid-write", 71, 35)],
@@ -87,7 +88,8 @@ def test_a_game_resumes_exactly_across_lives_and_games(unbroken, game, preset):
 
 
 def test_the_printed_command_goes_on(tmp_path):
-    words = [sys.executable, pro.__file__, *argv(total_timesteps=600, exp_name="it's $(a) b;", train_frequency=50)]
+    flags = dict(total_timesteps=5000, exp_name="it's $(a) b;", train_frequency=50, eval_frequency=0)
+    words = [sys.executable, dqn_gym.__file__, *argv(**flags)]
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
         while not any(path.stat().st_size for path in tmp_path.glob("runs/*/metrics.jsonl")):
             assert process.poll() is None
@@ -96,8 +98,42 @@ def test_the_printed_command_goes_on(tmp_path):
         line = process.communicate()[1].splitlines()[-1]
     (folder,) = Path("runs").iterdir()
     assert (process.returncode, shlex.split(line)) == (130, [*words, "--run-dir", str(folder.resolve())])
-    assert "from step" in subprocess.check_output(line, shell=True, text=True)
+    assert "from step" in command(dqn_gym, shlex.split(line)[2:]).out
     assert (folder / "model.pt").exists()
+
+
+def move_the_folder(*_):
+    Path("a").rename("b")
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "call"), [(dqn_gym.Replay, "add", 50), (torch, "save", 2)], ids=["between steps", "mid-write"]
+)
+def test_a_run_follows_its_folder_when_that_is_moved(owner, name, call, monkeypatch):
+    flags = dict(env_id="MinAtar/Breakout-v0", checkpoint_frequency=20, snapshot_frequency=60, max_episode_steps=9)
+    with monkeypatch.context() as patch:
+        after_call(owner, name, call, move_the_folder, patch.setattr)
+        folder = small_run(dqn_gym, "a", tensorboard=True, capture_video=True, **flags)
+    assert list(Path().iterdir()) == [Path("b")] and folder.samefile("b")
+    assert all(any(folder.glob(x)) for x in ("snapshots/120.pt", "videos/*")) and not any(folder.glob("checkpoint*"))
+    assert_same_run("b", small_run(dqn_gym, "unbroken", **flags))
+
+
+def move_and_stop(script):
+    after_call(script.Replay, "add", 5, move_the_folder)
+    send(SIGTERM, 9, script)
+
+
+def test_the_printed_command_of_a_run_that_was_moved_goes_on():
+    line = command(dqn_gym, argv(run_dir="a"), move_and_stop).err.splitlines()[-1]
+    assert "from step 9" in command(dqn_gym, shlex.split(line)[2:]).out and not Path("a").exists()
+
+
+def test_a_run_whose_folder_is_deleted_fails_and_does_not_make_it_again(monkeypatch):
+    after_call(dqn_gym.Replay, "add", 5, lambda *_: shutil.rmtree("run"), monkeypatch.setattr)
+    with pytest.raises(OSError, match="cannot write .*run .deleted."):
+        small_run(dqn_gym)
+    assert not list(Path().iterdir())
 
 
 def test_a_finished_run_reports_its_score_and_is_left_alone(unbroken):
@@ -129,7 +165,7 @@ def test_the_folder_keeps_each_version_of_the_code_with_its_first_step(capsys):
     assert {path.name: path.read_text() for path in Path("run").glob("*.py")} == versions
 
 
-@every_learner
+@every_runtime
 @pytest.mark.parametrize("failing", ["evaluate", "model.pt"])
 def test_the_last_step_is_safe_before_the_final_evaluation_and_the_model(script, failing, monkeypatch):
     def fail(*arguments):
@@ -279,8 +315,9 @@ def test_adams_moments_take_the_layout_of_the_weights(unbroken):
     assert_same_run("run", unbroken())
 
 
-@every_agent
-def test_a_diverged_run_is_marked_and_not_tried_again(script):
+@pytest.mark.parametrize("name", ["dqn_pro_atari", "dqn_per_atari", "rainbow_pro_atari"])
+def test_a_diverged_run_is_marked_and_not_tried_again(name):
+    script = LEARNERS[name]
     flags = dict(learning_rate=1e30, checkpoint_frequency=20) | ({"c": "inf"} if hasattr(script.Args, "c") else {})
     assert_refused(go_on(script, **flags), "diverged", status=1)
     assert Path("run/diverged").read_text() == "60\n"

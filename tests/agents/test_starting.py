@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import dqn_fr_atari as fr
+import dqn_gym
 import dqn_pro_atari as pro
 from support.processes import assert_refused, command, send
 from support.runs import argv, assert_same_run, contents, small_run, stopped_run
@@ -16,10 +18,10 @@ pytestmark = pytest.mark.usefixtures("tiny")
 QUICK = dict(total_timesteps=60, eval_episodes=0)
 
 
-@pytest.mark.parametrize("name", ["SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU"])
 def test_other_signals_stop_a_run_as_sigterm_does(name):
     signum = signal.Signals[name]
-    result = command(pro, argv(run_dir="run"), functools.partial(send, signum, 7))
+    result = command(dqn_gym, argv(run_dir="run"), functools.partial(send, signum, 7))
     assert (
         result.status == 128 + signum and "To resume" in result.err and pro.load(Path("run/checkpoint.pt"))["step"] == 7
     )
@@ -31,7 +33,7 @@ def nohup(script):
 
 
 def test_a_signal_that_was_ignored_stays_ignored():
-    assert command(pro, argv(run_dir="run", **QUICK), nohup).status == 0
+    assert command(dqn_gym, argv(run_dir="run", **QUICK), nohup).status == 0
 
 
 def lose_the_screen(opener, signum, script):
@@ -46,11 +48,11 @@ def lose_the_screen(opener, signum, script):
 @pytest.mark.parametrize("opener", [os.pipe, os.openpty])
 def test_nothing_is_lost_for_want_of_a_screen(opener):
     statuses = [
-        command(pro, argv(run_dir="run", **QUICK), functools.partial(lose_the_screen, opener, signum)).status
+        command(dqn_gym, argv(run_dir="run", **QUICK), functools.partial(lose_the_screen, opener, signum)).status
         for signum in (signal.SIGHUP, 0)
     ]
     assert statuses == [129, 0]
-    assert_same_run("run", small_run(pro, "seen", **QUICK))
+    assert_same_run("run", small_run(dqn_gym, "seen", **QUICK))
 
 
 @pytest.mark.parametrize("episodes", [0, 1])
@@ -88,6 +90,20 @@ def test_progress_shows_in_a_log_file_and_in_a_long_evaluation(monkeypatch, caps
     out, err = capsys.readouterr()
     assert "/60 [" in err and "evaluation episode 1: " in err and "final score" in out
     assert err.endswith("\n") and not {"\r", "\033"} & set(err)
+
+
+def test_the_first_lines_give_the_protocol_and_the_rule_and_a_cleanrl_id_names_its_preset(capsys):
+    flags = dict(env_id="BreakoutNoFrameskip-v4", total_timesteps=1, eval_episodes=0, cuda=False)
+    pro.train(pro.Args(**flags))
+    out, err = capsys.readouterr()
+    assert out.splitlines()[1] == (
+        "sticky_actions=0.25, noop_max=0, fire_on_reset=False, terminal_on_life_loss=False, "
+        "c=0.2, learning_rate=0.0001, target_network_frequency=8000, learning_starts=20000"
+    )
+    assert err.count("--preset cleanrl") == 1
+    fr.train(fr.Args(**flags))
+    out, err = capsys.readouterr()
+    assert "terminal_on_life_loss=True, kappa=1.0" in out and not err
 
 
 def test_memory_is_judged_by_what_the_run_will_store_and_only_where_it_starts(monkeypatch):

@@ -171,6 +171,24 @@ def test_no_checkpoint_is_written_that_cannot_be_resumed():
     assert_same_run(small_run(mended, **QUICK), small_run(pro, "plain", **QUICK))
 
 
+LATE_SET = "self.count += 1\nif self.count == 18:\n    self.seen = set()"  # at step 112, after the last early test
+
+
+def test_a_run_that_ends_for_state_that_cannot_be_resumed_leaves_its_weights():
+    mine = with_state("self.count = 0", LATE_SET)
+    with pytest.raises(mine.BadInput, match="Agent.seen has a new set.*run/snapshots/116.pt has the weights"):
+        small_run(mine, checkpoint_frequency=58, **QUICK)
+    trained = torch.load(small_run(pro, "plain", total_timesteps=116, **QUICK) / "model.pt")
+    agent, _ = mine.load_model(mine.Args(eval_model="run/snapshots/116.pt", cuda=False))
+    torch.testing.assert_close(agent.q_network.state_dict(), trained, rtol=0, atol=0, check_stride=False)
+
+
+def test_at_its_last_step_such_a_run_finishes(capsys):
+    mine = with_state("self.count = 0", LATE_SET)
+    assert_same_run(small_run(mine, eval_frequency=0), small_run(pro, "plain", eval_frequency=0))
+    assert capsys.readouterr().err.count("warning: Agent.seen has a new set") == 1
+
+
 def test_one_seed_gives_one_run_whatever_the_global_streams_held_and_evaluation_leaves_them_alone():
     draws = {"self.q_network(obs[None]).argmax()": "(self.q_network(obs[None]).argmax() + np.random.randint(2)) % 4"}
     mine = with_state("", "loss = loss * np.random.rand() * random.random()", **draws)

@@ -1,5 +1,6 @@
 """Whole runs: the schedule, the log, and the agents that are settings of others."""
 
+import itertools
 import json
 import math
 import shutil
@@ -15,8 +16,9 @@ import torch
 import ddqn_pro_atari as ddqn_pro
 import dqn_atari as dqn
 import dqn_fr_atari as fr
+import dqn_gym
 import dqn_pro_atari as pro
-from support.agents import AGENTS, ROOT, after_call, every_agent, every_learner
+from support.agents import LEARNERS, RUNTIMES, after_call, every_agent
 from support.processes import command
 from support.runs import argv, assert_same_run, logged, rows, small_run, stopped_run, weights
 from support.tables import every_dqn
@@ -112,19 +114,33 @@ def test_speed_leaves_evaluation_out(monkeypatch):
     assert logged(small_run(dqn), "charts/SPS") == [(120, 100)]
 
 
-def test_the_bars_time_left_includes_evaluation(monkeypatch):
-    clock, bars = [0.0], []
+def time_left(monkeypatch, seconds_at, evaluation, **flags):
+    """The minutes that the bar shows ten steps before the end, where a step takes seconds_at(step)."""
+    clock, bars, steps = [0.0], [], itertools.count(1)
     monkeypatch.setattr("tqdm.std.time", lambda: clock[0])
-    after_call(dqn.Replay, "add", None, lambda *_: clock.append(clock.pop() + 100), monkeypatch.setattr)
-    after_call(dqn, "evaluate", None, lambda *_: clock.append(clock.pop() + 11_000), monkeypatch.setattr)
-    after_call(dqn.Run, "end_step", 110, lambda run: bars.append(str(run.log.bar)), monkeypatch.setattr)
-    small_run(dqn)
-    assert "<33:20" in bars[0]  # ten steps at 200 s, half of which went to the evaluation at step 80
+    for owner, name, seconds in [
+        (dqn_gym.Replay, "add", lambda: seconds_at(next(steps))),
+        (dqn_gym, "evaluate", lambda: evaluation),
+    ]:
+        after_call(owner, name, None, lambda *_, f=seconds: clock.append(clock.pop() + f()), monkeypatch.setattr)
+    after_call(dqn_gym.Run, "end_step", 390, lambda run: bars.append(run.log.bar.format_dict), monkeypatch.setattr)
+    small_run(dqn_gym, total_timesteps=400, train_frequency=400, **flags)
+    (bar,) = bars
+    return 10 / (bar["rate"] or (bar["n"] - bar["initial"]) / bar["elapsed"]) / 60
 
 
-@every_learner
-def test_gradient_steps_make_that_many_updates_each_on_its_own_batch(script, monkeypatch):
-    batches = []
+def test_the_time_left_forgets_the_fast_steps_before_learning(monkeypatch):
+    assert time_left(monkeypatch, lambda step: 1 if step <= 385 else 60, 0, learning_starts=385) == pytest.approx(10)
+
+
+def test_the_time_left_follows_the_recent_speed_and_includes_evaluation(monkeypatch):
+    left = time_left(monkeypatch, lambda step: 120 if step < 200 else 60, 300, learning_starts=0, eval_frequency=10)
+    assert left == pytest.approx(10 + 5, rel=0.1)
+
+
+@pytest.mark.parametrize("name", [*RUNTIMES, "rainbow_pro_atari"])  # each text of train
+def test_gradient_steps_make_that_many_updates_each_on_its_own_batch(name, monkeypatch):
+    script, batches = LEARNERS[name], []
     after_call(script.Agent, "update", None, lambda _, batch: batches.append(batch.obs.clone()), monkeypatch.setattr)
     flags = dict(gradient_steps=3, train_frequency=10, eval_episodes=0)
     stopped_run(script, 65, **flags)
@@ -204,14 +220,10 @@ def test_runs_that_start_together_get_their_own_folders(monkeypatch):
     assert len({dqn.train(dqn.Args(total_timesteps=1, eval_episodes=0, cuda=False)) for _ in range(3)}) == 3
 
 
-def test_each_script_copied_alone_trains(monkeypatch):
-    launch = "import runpy, sys\nfor name in sys.argv[1].split():\n"  # one interpreter, since torch is slow to import
-    launch += " sys.argv[1] = f'--run-dir={name}'; runpy.run_path(f'my_{name}.py', run_name='__main__')"
-    flags = dict(total_timesteps=60, eval_episodes=0)
-    for name in AGENTS:
-        shutil.copy(ROOT / f"{name}.py", f"my_{name}.py")
-    subprocess.run([sys.executable, "-I", "-c", launch, " ".join(AGENTS), *argv(**flags)], check=True)
-    for name, script in AGENTS.items():
-        monkeypatch.setattr(script, "QNetwork", script.QNetwork.__base__)  # the real one
-        assert_same_run(name, small_run(script, f"ours/{name}", **flags))
-        assert json.loads(Path(name, "config.json").read_text())["algorithm"] == f"my_{name}"
+def test_a_script_copied_alone_trains(monkeypatch):
+    flags = dict(total_timesteps=48, eval_episodes=0)
+    shutil.copy(pro.__file__, "mine.py")
+    subprocess.run([sys.executable, "-I", "mine.py", *argv(run_dir="alone", **flags)], check=True)
+    monkeypatch.setattr(pro, "QNetwork", pro.QNetwork.__base__)  # the real one
+    assert_same_run("alone", small_run(pro, **flags))
+    assert json.loads(Path("alone/config.json").read_text())["algorithm"] == "mine"

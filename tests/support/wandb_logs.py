@@ -21,6 +21,8 @@ def wandb_runs():
         runs.append(
             SimpleNamespace(
                 id=run.run_id,
+                project=run.project,
+                name=run.display_name,
                 group=run.run_group,
                 preempted=any(record.HasField("preempting") for record in records),
                 config=values(run.config.update),
