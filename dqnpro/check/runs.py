@@ -138,7 +138,7 @@ class Runs:
             self.details.append("update was never captured as a graph, so --cuda-graphs would not make it faster")
         if not differences(graphed, self.unbroken, self.names):
             return []
-        # An optimiser that is not fused rounds differently when it is capturable, which is no fault.
+        # That may be no fault: the device draws other numbers, and a capturable optimiser may round differently.
         return differences(graphed, self.launch("eager", device="cuda", capturable=True), self.names)
 
     def test_flags(self) -> list[str]:

@@ -68,9 +68,14 @@ def train(script: Any, flags: list[str], settings: dict[str, Any], stop_after: i
 
     after_each_call(script.Replay, "add", note_step)
     after_each_call(script.Agent, "update", note_update)
-    if settings.get("capturable"):
+    if "capturable" in settings:
         register_optimizer_step_pre_hook(make_capturable)
-    with watching(script, args.device, record), suppress(script.Stopped) if stop_after else nullcontext():
+    # A run that is compared with the CPU's draws from the CPU's generator. A graph cannot, so neither does its twin.
+    own_generator = args.cuda_graphs or "capturable" in settings
+    with (
+        watching(script, args.device, record, own_generator),
+        suppress(script.Stopped) if stop_after else nullcontext(),
+    ):
         folder = script.train(args)
         record.model = checksums(torch.load(folder / "model.pt"))
         record.rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
@@ -91,12 +96,12 @@ def play(script: Any, model: Path, device: str) -> Record:
 
 
 @contextmanager
-def watching(script: Any, device: str, record: Record) -> Iterator[None]:
+def watching(script: Any, device: str, record: Record, own_generator: bool = False) -> Iterator[None]:
     """Notes the actions. For "cuda" it provides the device, and names a tensor that the script has left on the CPU."""
     after_each_call(script, "epsilon_greedy", lambda action, *_: record.last_episode.append(int(action)))
     torch.backends.mha.set_fastpath_enabled(False)  # it rounds differently, and the simulation never takes it
     try:
-        with simulated_gpu(own_generator=False) if device == "cuda" else nullcontext():
+        with simulated_gpu(own_generator) if device == "cuda" else nullcontext():
             yield
     except LeftOnCpu as error:
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_globals is vars(script)]

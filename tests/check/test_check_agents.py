@@ -99,7 +99,7 @@ def test_a_python_counter_on_the_agent_is_right_but_eager():
 
 def test_the_same_count_in_a_tensor_is_captured():
     additions = {
-        IN_AGENT: "self.count = torch.zeros((), device=self.weights[0].device)",
+        IN_AGENT: "self.count = torch.zeros(())",
         IN_UPDATE: "self.count += 1; loss = loss * self.count",
     }
     result = check_with(additions, "cuda-graphs")

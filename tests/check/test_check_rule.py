@@ -142,7 +142,9 @@ VARIANTS = {  # several in each copy, to save time
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_correct_variant_passes(name):
     claims = ("seed", "resume", "device", "cuda-graphs", *RULE)
-    assert_sound(check(changed_copy(dqn_gym, VARIANTS[name] | FR_AND_PRO), only=claims))
+    result = check(changed_copy(dqn_gym, VARIANTS[name] | FR_AND_PRO), only=claims)
+    assert_sound(result)
+    assert ("never captured" in result.out) == ("warm-up" in name)
 
 
 @pytest.mark.parametrize(
