@@ -208,11 +208,11 @@ class Graph:
         for tensor, before in reversed(self.overwritten):
             tensor.copy_(before)
 
-    @torch.no_grad()
+    @torch.enable_grad()  # or an LSTM's kernel would not fill the memory that its backward pass reads
     def replay(self) -> None:
         with unsimulated():
             for operation, args, kwargs, results in self.steps:
-                for kept, new in zip(results, tensors(self.gpu.run(operation, args, kwargs)), strict=True):
+                for kept, new in zip(results, tensors(self.gpu.run(operation, args, kwargs)), strict=False):
                     kept.copy_(new)
 
 

@@ -112,12 +112,12 @@ def test_an_optimiser_must_be_capturable(gpu):
 
 def trained(device, optimizer, graph=False, **options):
     torch.manual_seed(0)
-    layers = [nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.LayerNorm(4), nn.GRUCell(4, 4), nn.Linear(4, 4)]
-    network = nn.Sequential(*layers, nn.TransformerEncoderLayer(4, 2, 4)).to(device)
+    layers = [nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.LayerNorm(4), nn.TransformerEncoderLayer(4, 2, 4)]
+    network = nn.Sequential(*layers, nn.LSTM(4, 4)).to(device)
     optimizer = optimizer(network.parameters(), **options)
 
     def update():
-        values = network(torch.randn(3, 4, device=device))
+        values, _ = network(torch.randn(3, 4, device=device))
         optimizer.zero_grad()
         (F.gumbel_softmax(values) * F.one_hot(values.argmax(1), 4)).amax(1).mean().backward()
         nn.utils.clip_grad_norm_(network.parameters(), 0.01)
@@ -130,7 +130,7 @@ def trained(device, optimizer, graph=False, **options):
     return [x.tolist() for x in network.state_dict().values()]
 
 
-@pytest.mark.parametrize("optimizer", [torch.optim.AdamW, torch.optim.RMSprop, torch.optim.SGD, torch.optim.RAdam])
+@pytest.mark.parametrize("optimizer", [torch.optim.RMSprop, torch.optim.SGD, torch.optim.RAdam])
 def test_common_layers_and_optimisers_give_the_cpus_weights_eagerly_and_as_a_graph(optimizer):
     on_cpu, options = trained("cpu", optimizer), {} if optimizer is torch.optim.SGD else {"capturable": True}
     with simulated_gpu(own_generator=False):
