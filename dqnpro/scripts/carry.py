@@ -16,7 +16,7 @@ MOST_REFORMATTED = 100  # lines that differ from the parent's only in layout; no
 class Copy:
     def __init__(self, path: Path) -> None:
         saved = read_text(path)
-        self.path, self.text = path, saved.replace("\r\n", "\n")
+        self.path, self.text = path, re.sub(r"\r\n?", "\n", saved)
         self.newline = "\r\n" if "\r\n" in saved else "\n"
         if re.search(r"^(<{7}|\|{7}|>{7}) ", self.text, re.MULTILINE):
             raise BadInput(f"{path} still has the markers of a conflict, such as <<<<<<<; resolve that first")

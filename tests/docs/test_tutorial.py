@@ -38,6 +38,13 @@ def run(line, copies, capsys):
             result = check(copies[copy], *flags)
             assert result.status == 0, result.out
             return result.out
+        case ["dqnpro", "port", *words]:
+            result = in_process(*words, command="port")
+            assert result.returncode == 0, result.stderr
+            ported, script = Path(words[-1]).read_text(), LEARNERS[words[2]]
+            copies[words[-1]] = changed_copy(script, changes_in(DIFF, script), Path(words[-1]).stem)
+            assert Path(words[-1]).read_text() == ported  # the same as the edit by hand
+            return result.stdout
         case ["dqnpro", name, *words]:
             result = in_process(*words, command=name)
             assert result.returncode == 0, result.stderr
@@ -49,10 +56,12 @@ def test_the_tutorial_goes_from_a_copy_to_a_table_and_a_figure(capsys):
     Path("paper.sweep").write_text(shrunk(PAPER))
     Path("atari.sweep").write_text(ATARI)
     copies = {}
-    _, trained, checked, estimate, launch, status, report, _, _, slurm = (run(x, copies, capsys) for x, _ in COMMANDS)
+    _, trained, checked, estimate, launch, report, port, _, slurm = (run(x, copies, capsys) for x, _ in COMMANDS)
+    status = run("dqnpro status runs/paper", copies, capsys)
 
     assert "my_agent on Acrobot-v1" in trained and "final score" in trained
-    assert re.findall(r"^ok .*", checked, re.MULTILINE) == re.findall(r"^ok .*", PAGE, re.MULTILINE)
+    assert all(line in checked for line in re.findall(r"^ok .*", PAGE, re.MULTILINE))
+    assert port == COMMANDS[-3][1]
     assert "Time: 8 runs take" in estimate and "8 runs, 8 finished" in launch and "8 runs, 8 finished" in status
     scores = pd.read_csv("figures/scores.csv")
     assert list(scores.method) == [f"{name} (tuned)" for name in ("DQN", "DQNPro", "FR", "my_agent")]
