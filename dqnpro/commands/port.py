@@ -25,4 +25,6 @@ def main(argv: list[str] | None = None) -> int:
     copy = Copy(options.file)
     write_file(options.out, copy.carried_to(agent))
     show(f"{options.file} is a copy of {copy.parent}.", f"{options.out} is {agent} with the same edits.")
+    if "def prioritised_update" in agent.source and "def prioritised_update" not in copy.text:
+        show("It samples in prioritised_update. If you changed how a batch is drawn or used, repeat that there.")
     return say_what_is_left(options.out)

@@ -196,6 +196,13 @@ def test_a_new_flag_and_an_edit_to_update_go_from_gym_to_atari(dqnpro, name):
     assert files() == {MINE: copy.encode(), Path("new.py"): edited(agent.source, CLIPPING).encode()}
 
 
+@pytest.mark.parametrize("name", current())
+def test_a_port_says_where_a_prioritised_agent_samples(dqnpro, name):
+    MINE.write_text(edited(TODAY))
+    printed = dqnpro(f"port mine.py --to {name} --out new.py")[1]
+    assert ("samples in prioritised_update" in printed) == (name in ("dqn_per_atari", "rainbow_pro_atari"))
+
+
 def test_two_networks_conflict(dqnpro):
     MINE.write_text(current()["dqn_atari"].source.replace("512", "256"))
     assert dqnpro("port mine.py --to dqn_gym --out new.py")[0] == 1
