@@ -476,7 +476,8 @@ def run_grid(runs: list[Run], out: Path, device: torch.device) -> Results:
 
 # ---- The summary and the figures -------------------------------------------------------------------------------------
 
-ENOUGH_SEEDS = 10  # for an interval: most runs find the path or never arrive, and fewer seeds often agree by chance
+ENOUGH_SEEDS = 10  # for an interval: with fewer, it would span most of the possible returns
+RETURNS = (-1.21, 0.81)  # the lowest and the highest: never arriving, and the shortest path
 
 
 class Estimate(NamedTuple):
@@ -491,16 +492,26 @@ class Summary(NamedTuple):
     seeds: int
 
 
-def estimate(values: np.ndarray, statistic: Callable[..., Any]) -> Estimate:
-    """np.mean or np.median of the seeds, and its 95% interval. With too few seeds, the interval's ends are NaN."""
-    n, value = len(values), statistic(values)
-    if n < ENOUGH_SEEDS:
-        return Estimate(value, math.nan, math.nan)
-    if statistic is np.median:  # from the k-th smallest value to the k-th largest, which suits any distribution
-        k = int(scipy.stats.binom.ppf(0.025, n, 0.5))
-        return Estimate(value, *np.sort(values)[[k - 1, -k]])
-    margin = scipy.stats.t.ppf(0.975, n - 1) * scipy.stats.sem(values)
-    return Estimate(value, value - margin, value + margin)
+def mean_estimate(values: np.ndarray, bounds: tuple[float, float] = RETURNS) -> Estimate:
+    """The mean over seeds, which are the last axis, with a 95% interval if there are enough of them.
+
+    Most runs find the path or never arrive, so seeds often agree by chance. As Agresti and Coull do for a share, we
+    allow for the outcome that they missed: the interval is Student's, with one more value at each of the bounds.
+    """
+    mean = values.mean(-1)
+    if values.shape[-1] < ENOUGH_SEEDS:
+        return Estimate(mean, math.nan, math.nan)
+    padded = np.insert(values, [0, 0], bounds, axis=-1)
+    ends = scipy.stats.t.interval(0.95, padded.shape[-1] - 1, padded.mean(-1), scipy.stats.sem(padded, axis=-1))
+    return Estimate(mean, *np.clip(ends, np.minimum(mean, bounds[0]), np.maximum(mean, bounds[1])))
+
+
+def median_estimate(values: np.ndarray) -> Estimate:
+    """The median, and a 95% interval from the k-th lowest value to the k-th highest, which suits any distribution."""
+    median, k = float(np.median(values)), int(scipy.stats.binom.ppf(0.025, len(values), 0.5))
+    if len(values) < ENOUGH_SEEDS:
+        return Estimate(median, math.nan, math.nan)
+    return Estimate(median, *np.sort(values)[[k - 1, -k]])
 
 
 def summarise(results: Results) -> dict[Run, Summary]:
@@ -511,7 +522,7 @@ def summarise(results: Results) -> dict[Run, Summary]:
     summaries = {}
     for run, rows in by_setting.items():
         returns, errors = np.array(rows).T
-        summaries[run] = Summary(estimate(returns, np.mean), estimate(errors, np.median), len(rows))
+        summaries[run] = Summary(mean_estimate(returns), median_estimate(errors), len(rows))
     return summaries
 
 

@@ -22,7 +22,7 @@ from dqnpro.report.intervals import Games
 Scores = Callable[[np.ndarray], np.ndarray]
 
 SEEDS = (2, 3, 5, 10)
-GAMES = (1, 2, 3, 5, 26)
+GAMES = (1, 2, 3, 5, 26, 57)
 BATCH = 25  # studies that are simulated in one array
 PERCENTILE = "plain percentile bootstrap"
 NAMES = stats.AGGREGATES | {"atari5": "Atari-5", "profile": "Performance profile"}

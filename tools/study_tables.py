@@ -178,8 +178,10 @@ def spreads(folder: Path) -> str:
     return from_rows("our DQN", rows)
 
 
-def with_interval(seeds: pd.Series, sign: str = "") -> str:
-    return "{:{s}z.2f} ({:{s}z.2f} to {:{s}z.2f})".format(*maze.estimate(seeds.to_numpy(), np.mean), s=sign)
+def with_interval(seeds: pd.Series, is_difference: bool = False) -> str:
+    widest = maze.RETURNS[1] - maze.RETURNS[0]
+    estimate = maze.mean_estimate(seeds.to_numpy(), (-widest, widest) if is_difference else maze.RETURNS)
+    return "{:{s}z.2f} ({:{s}z.2f} to {:{s}z.2f})".format(*estimate, s="+" if is_difference else "")
 
 
 def four_rooms(folder: Path) -> str:
@@ -199,5 +201,5 @@ def four_rooms(folder: Path) -> str:
             for method in ("dql", "tn", "pro", "fr")
         ]
         rival = scores[[best["dql"], best["tn"]]].mean().idxmax()
-        rows.append([f"{gamma:g}, {epsilon:g}", *cells, with_interval(scores[best["fr"]] - scores[rival], "+")])
+        rows.append([f"{gamma:g}, {epsilon:g}", *cells, with_interval(scores[best["fr"]] - scores[rival], True)])
     return markdown(["γ, ε", "DQL", "TN", "Pro", "FR", "FR's lead"], rows)

@@ -7,7 +7,7 @@ import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import tyro
 
@@ -26,6 +26,8 @@ class Args:
     """compare every other method with each of these methods or algorithms, and not with its default baseline"""
     at: Annotated[int | None, tyro.conf.arg(metavar="STEP")] = None
     """score each run, finished or not, by its mean training return in the tenth of the steps before this one"""
+    score: Literal["final", "auc"] = "final"
+    """score each run by its final evaluation, or by the mean of its learning curve"""
     last_evals: int = 1
     """a run's final score is the mean over this many of its last evaluations"""
     reference: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
@@ -35,9 +37,13 @@ class Args:
     dopamine: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
     """a folder of Dopamine's curves (breakout.json, ...), to draw beside runs of its protocol"""
     metric: tuple[str, ...] = ()
-    """logged values to draw against steps, such as losses/td_loss"""
+    """logged values to draw as curves, such as losses/td_loss"""
+    x: Literal["steps", "time"] = "steps"
+    """draw the curves against agent steps, or against training time without start-up and evaluation"""
+    only: tuple[str, ...] = ()
+    """show only these methods or algorithms, under the names that they have among all"""
     rename: Annotated[dict[str, str], tyro.conf.arg(metavar="OLD NEW [OLD NEW ...]")] = field(default_factory=dict)
-    """give methods or algorithms other names"""
+    """give methods, algorithms, flags or metrics other names"""
     order: tuple[str, ...] = ()
     """the methods or algorithms to list first, in this order"""
     width: Annotated[float | None, tyro.conf.arg(metavar="INCHES")] = None
@@ -55,6 +61,12 @@ def check(args: Args) -> None:
         raise BadInput(f"--last-evals must be at least 1, not {args.last_evals}")
     if args.at is not None and args.at < 1:
         raise BadInput(f"--at must be a step from 1 up, not {args.at}")
+    if args.score == "auc" and (args.at or args.last_evals > 1):
+        raise BadInput("--score auc takes the whole learning curve, so it cannot go with --at or --last-evals")
+    if args.x == "time" and args.dopamine:
+        raise BadInput("--x time cannot go with --dopamine, whose curves have no times")
+    if not all(map(str.strip, args.rename.values())):
+        raise BadInput("--rename needs a new name that is not empty")
     if not all(args.baseline):
         raise BadInput("--baseline needs the name of a method")
     if args.width is not None and not 2 <= args.width <= 50:
@@ -91,20 +103,24 @@ def report(args: Args) -> None:
         raise BadInput("; ".join([f"no run can be read in {where}", *notes[:1]]))
     inputs.check_runs([run for run in runs if run.tuning.is_scored], args.last_evals, args.metric)
 
-    methods = naming.methods_of(runs, args.pool_code, note)
-    methods = naming.arranged(methods, args.rename, args.order, [name for names in args.baseline for name in names])
-    methods = references.with_references(args.reference, methods, note) if args.reference and methods else methods
-    scored = scoring.at_step(methods, args.at, note) if args.at else methods
-    gaps.note_gaps(scored, args.at, note)
+    metrics = {metric: args.rename.get(metric, metric) for metric in args.metric}
+    rename = {old: new for old, new in args.rename.items() if old not in metrics}
+    baselines = [name for names in args.baseline for name in names]
+    every = naming.arranged(naming.methods_of(runs, args.pool_code, note), rename, args.order, baselines, args.only)
+    every = references.with_references(args.reference, every, note) if args.reference and every else every
+    methods = [method for method in every if not method.is_hidden]
+    if args.x == "time":
+        gaps.check_times(methods, note)
+    scored, score_name, score_columns = scoring.rescored(methods, args.at, args.score, note)
+    gaps.note_gaps(scored, args.at, score_name, args.metric, note)
     tuning_runs = search.tuning_runs(runs)
-    trials = search.trials_of(tuning_runs, methods, note)
     published = scores.published_methods(args.scores, scored, note) if args.scores and scored else []
     aggregated = scores.on_shared_games(scored, published, note)
-    contents = Contents(methods, scored, published, aggregated, trials, scoring.score_name(args.at))
+    contents = Contents(methods, scored, published, aggregated, search.trials_of(tuning_runs, every, note), score_name)
 
-    names = {run: method.name for method in methods for run in method.runs} | dict.fromkeys(tuning_runs, "")
-    tables = Tables(contents, args.at, compute_statement(list(names)))
-    figures = drawings.drawings(contents, args.metric, their_curves, args.width, note)
+    names = {run: method.name for method in every for run in method.runs} | dict.fromkeys(tuning_runs, "")
+    tables = Tables(contents, score_columns, compute_statement(list(names)))
+    figures = drawings.drawings(contents, metrics, their_curves, args.x == "time", args.width, note)
     notes_file = output.notes_file(args.out)
     output.clear(args.out, [*tables.files, *output.files_of(figures), notes_file], args.input_tables)
     write_pair(names, args.out, note)

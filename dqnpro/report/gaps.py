@@ -1,22 +1,36 @@
 """Notes on what a report lacks or keeps apart."""
 
+from collections.abc import Sequence
+
+from dqnpro.errors import BadInput
 from dqnpro.report.methods.baselines import comparisons
 from dqnpro.report.methods.method import Method, by_protocol, by_task, on_scale, runs_of, tasks_of, with_results
-from dqnpro.report.scoring import score_name
-from dqnpro.runs.run import grouped
+from dqnpro.runs.run import CLOCK, grouped
 from dqnpro.terminal import Note
 
 
-def note_unscored(methods: list[Method], at: int | None, note: Note) -> None:
+def note_runs(methods: list[Method], at: int | None, score_name: str, note: Note) -> None:
     for run in runs_of(methods):
-        if run.has_result():
+        if "+" in (run.code or ""):
+            note(f"{run.folder}: its code was edited while it was stopped, so several versions trained it")
+        if run.has_result() or not run.last_step:  # inputs.py has counted those that have not begun
             continue
         if not at:
-            note(f"{run.folder}: {run.state} at step {run.last_step}, and has no final score")
+            note(f"{run.folder}: {run.state} at step {run.last_step}, and has no {score_name}")
         elif run.last_step < at:
             note(f"{run.folder}: has got only to step {run.last_step}, so it counts as unfinished")
         else:
-            note(f"{run.folder}: has no {score_name(at)}, so it counts as unfinished")
+            note(f"{run.folder}: has no {score_name}, so it counts as unfinished")
+
+
+def check_times(methods: list[Method], note: Note) -> None:
+    """For --x time."""
+    runs = [run for run in runs_of(methods) if CLOCK in run.curves or run.state == "finished"]
+    if untimed := [run.folder for run in runs if CLOCK not in run.curves]:
+        raise BadInput(f"--x time needs charts/SPS, and there is none for {untimed[0]}; report the run folders")
+    hardware = {run.compute.hardware for run in runs if run.compute}
+    if len(hardware) > 1 or len({(str(run.device).partition(":")[0], run.threads) for run in runs}) > 1:
+        note("--x time: the runs had different hardware or thread counts (see runs.csv), which affects their times")
 
 
 def note_code(method: Method, note: Note) -> None:
@@ -28,23 +42,33 @@ def note_code(method: Method, note: Note) -> None:
             note(f"{method.name} pools stored runs whose script.py differs, since their runs.csv has no code version")
 
 
-def note_missing_baselines(methods: list[Method], note: Note) -> None:
-    """Notes the methods that are in no comparison, though the report has other algorithms to compare them with."""
-    compared = {method.name for pair in comparisons(methods) for method in pair}
+def note_comparisons(methods: list[Method], note: Note) -> None:
+    """Notes what a comparison's names hide, and the methods that are in none though they have rivals."""
+    pairs = comparisons(methods)
+    for x, y in pairs:
+        named = {*x.shown, *y.shown, *x.tuning.flags, *y.tuning.flags}
+        hidden = [flag for flag, own in x.settings.items() if flag not in named and y.settings.get(flag, own) != own]
+        if hidden:
+            note(f"{x.name} and its baseline {y.name} also differ in {', '.join(hidden)}")
+    compared = {method.name for pair in pairs for method in pair}
     for comparable in by_protocol(with_results(methods)).values():
         alone = [method.name for method in comparable if method.name not in compared]
         if alone and len({method.algorithm for method in comparable}) > 1:
             note(f"difference.csv leaves out {', '.join(alone)}: no baseline was found; name one with --baseline")
 
 
-def note_gaps(methods: list[Method], at: int | None, note: Note) -> None:
+def note_gaps(methods: list[Method], at: int | None, score_name: str, metrics: Sequence[str], note: Note) -> None:
     if at:
-        note(f"the tables score each run by its mean {score_name(at)}; runs.csv and the curves ignore --at")
+        note(f"the tables score each run by its mean {score_name}; runs.csv and the curves ignore --at")
     if len(protocols := by_protocol(methods)) > 1:
         note(f"these runs have different protocols or lengths, which are kept apart: {'; '.join(protocols)}")
     if others := tasks_of(on_scale(methods, "")):
-        note(f"no reference scores are known for {', '.join(others)}; give --reference to have them in the aggregates")
-    note_unscored(methods, at, note)
+        cause = f"no reference scores are known for {', '.join(others)} with this time limit and these options"
+        note(f"{cause}; give --reference to have them in the aggregates")
+    for metric in metrics:
+        if lacking := [x.name for x in methods if not any(metric in run.curves for run in x.runs)]:
+            note(f"--metric: there are no values of {metric} to draw for {', '.join(lacking)}")
+    note_runs(methods, at, score_name, note)
     played = {protocol: set(tasks_of(with_results(own))) for protocol, own in protocols.items()}
     for method in methods:
         if missing := sorted(played[method.protocol] - by_task(method.runs).keys()):
@@ -55,4 +79,4 @@ def note_gaps(methods: list[Method], at: int | None, note: Note) -> None:
                 f"{method.name}: {count} of {len(method.runs)} runs diverged. They lose to every other run, and get "
                 "their game's low reference score; on a game without one, the method has no mean"
             )
-    note_missing_baselines(methods, note)
+    note_comparisons(methods, note)

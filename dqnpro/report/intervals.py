@@ -15,6 +15,7 @@ Games = Sequence[np.ndarray]
 Statistic = Callable[[Games], np.ndarray]
 
 ENOUGH_SEEDS = 3  # on one game
+RESAMPLES = 2000
 Z = scipy.stats.norm.ppf(0.95)
 
 
@@ -58,7 +59,7 @@ def degrees_of_freedom(replicates: np.ndarray, draws: Games) -> np.ndarray:
     return total**2 / np.where(squares > 0, squares, np.nan)
 
 
-def bootstrap(statistic: Statistic, games: Games, resamples: int = 2000) -> np.ndarray:
+def bootstrap(statistic: Statistic, games: Games, resamples: int = RESAMPLES) -> np.ndarray:
     """The statistic, with an interval from resampling the seeds within each game.
 
     Each end is Student's t times the replicates' standard deviation away, or further if their tail on that side is

@@ -1,4 +1,4 @@
-"""--at: scores each run by its training returns just before one step, so that unfinished runs can be compared."""
+"""The scores that can take the place of the final one: the return at one step, and the mean of the learning curve."""
 
 import math
 from dataclasses import replace
@@ -8,10 +8,10 @@ import numpy as np
 
 from dqnpro.errors import BadInput
 from dqnpro.report.inputs import Workers
-from dqnpro.report.methods.method import Method, runs_of
+from dqnpro.report.methods.method import Method, by_protocol, runs_of
 from dqnpro.runs.folder import HIT_STEP_LIMIT, RunFolder
 from dqnpro.runs.reader import series
-from dqnpro.runs.run import RETURNS, Curve, Run
+from dqnpro.runs.run import BINS, RETURNS, Curve, Run, bin_of
 from dqnpro.terminal import Note
 
 
@@ -20,9 +20,8 @@ def first_step(step: int) -> int:
     return step * 9 // 10 + 1
 
 
-def score_name(step: int | None) -> str:
-    """What tables and axes call a run's score."""
-    return f"training return in steps {first_step(step):,}–{step:,}" if step else "final score"
+def name_at(step: int) -> str:
+    return f"training return in steps {first_step(step):,}–{step:,}"
 
 
 def within(curve: Curve, step: int) -> np.ndarray:
@@ -68,4 +67,28 @@ def at_step(methods: list[Method], step: int, note: Note) -> list[Method]:
     furthest = max((run.last_step for run in runs_of(methods)), default=0)
     if furthest < step:
         raise BadInput(f"--at {step}: no run has got that far; the furthest is at step {furthest}")
-    raise BadInput(f"--at {step}: no run has a {score_name(step)}; choose a later step")
+    raise BadInput(f"--at {step}: no run has a {name_at(step)}; choose a later step")
+
+
+def with_area(run: Run) -> Run:
+    """A finished run, scored by the mean of its learning curve."""
+    if run.state != "finished" or RETURNS[run.returns] not in run.curves:
+        return replace(run, final_score=math.nan)
+    steps, values = run.curves[RETURNS[run.returns]]
+    if run.returns == "evaluation":
+        return replace(run, final_score=values.mean())
+    filled = np.interp(range(BINS), bin_of(steps, run.last_step), values)  # or long episodes would count for less
+    return replace(run, final_score=filled.mean(), hit_step_limit=run.training_hit_step_limit)
+
+
+def by_area(methods: list[Method]) -> list[Method]:
+    if any(len({method.returns for method in own}) > 1 for own in by_protocol(methods).values()):
+        raise BadInput("--score auc cannot compare curves of training and of evaluation returns; choose with --only")
+    return [replace(method, runs=list(map(with_area, method.runs))) for method in methods]
+
+
+def rescored(methods: list[Method], at: int | None, score: str, note: Note) -> tuple[list[Method], str, dict]:
+    """The methods with the scores asked for, the name of those scores, and the columns that say so in a CSV file."""
+    if at:
+        return at_step(methods, at, note), name_at(at), {"training_return_at": at}
+    return (by_area(methods), "AUC", {"scored_by": "auc"}) if score == "auc" else (methods, "final score", {})

@@ -45,6 +45,8 @@ def aggregate_values(games: Games) -> np.ndarray:
 def aggregates(games: Games) -> dict[str, np.ndarray]:
     """An estimate of each of AGGREGATES, from normalised scores."""
     mean, median, middle, gap = bootstrap(aggregate_values, games).swapaxes(0, 1)
+    if len(games) > 10 and min(game.shape[-1] for game in games) < 10:
+        median = without_interval(median[0])  # if seeds are skewed, its bias is then as large as its standard error
     return dict(zip(AGGREGATES, [mean, median, with_rliables_iqm(middle, games), gap.clip(0)], strict=True))
 
 

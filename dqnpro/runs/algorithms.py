@@ -73,6 +73,8 @@ USUAL_BY_PRESET: dict[str, Settings] = {
     "rainbow": {"noop_max": 0, "fire_on_reset": False, "terminal_on_life_loss": True},
     "atari100k": {"noop_max": 30, "fire_on_reset": False, "terminal_on_life_loss": True},
 }
+# The mode that ALE starts a game in, where that is not 0.
+FIRST_MODES = {"BattleZone": 1, "Berzerk": 1, "Centipede": 22, "Defender": 1, "DemonAttack": 1, "NameThisGame": 8}
 
 
 def usual(flags: Settings) -> Settings:
@@ -101,10 +103,12 @@ def strengths(algorithm: Algorithm) -> set[str]:
     return {flag for flag in has if has[flag]}
 
 
-def settings_of(script: str, flags: Settings) -> Settings:
+def settings_of(script: str, game: str, flags: Settings) -> Settings:
     """The flags that define a method, without those of the task and those that its algorithm or preset implies."""
     algorithm = algorithm_of(script, flags)
     implied = {flag for flag, value in (usual(flags) | {"tau": 1}).items() if flags.get(flag) == value}
+    if "sticky_actions" in flags:  # on Atari, these are the game as it starts
+        implied |= {flag for flag, x in (("mode", FIRST_MODES.get(game, 0)), ("difficulty", 0)) if flags.get(flag) == x}
     implied.update(SCRIPTS.get(script, []), ["env_kwargs"])
     implied -= strengths(algorithm)
     if algorithm == Algorithm(online=True):  # DQL has no target network

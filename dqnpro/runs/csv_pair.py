@@ -21,7 +21,7 @@ import numpy as np
 from dqnpro.errors import BadInput
 from dqnpro.runs.compute import Compute
 from dqnpro.runs.reader import comparable
-from dqnpro.runs.run import RETURNS, STATES, Curve, Run, Tuning, grouped
+from dqnpro.runs.run import RETURNS, STATES, Curve, Run, Tuning, bin_of, grouped
 from dqnpro.runs.sheets import Row, read_lines, read_rows, write_csv
 from dqnpro.runs.versions import named
 from dqnpro.terminal import Note
@@ -29,8 +29,9 @@ from dqnpro.terminal import Note
 # Every release has written the first columns. The others came later, or are written only for people to read.
 RUN_COLUMNS = """run game seed state score q last_evals returns last_step points folder algorithm script_crc changed
     config/total_timesteps""".split()
-OPTIONAL_COLUMNS = """method normalised code env_kwargs env_code tuning env_versions same_code hit_step_limit
-    training_hit_step_limit threads device wall_seconds cpu_seconds gpu_seconds hardware""".split()
+OPTIONAL_COLUMNS = """method normalised code env_kwargs env_code tuning env_versions same_code label label_flags
+    hit_step_limit training_hit_step_limit threads device wall_seconds cpu_seconds gpu_seconds hardware
+    train_seconds""".split()
 CURVE_COLUMNS = ["run", "metric", "step", "value"]
 WORDS = {"true": True, "false": False, "null": None}
 BARE_TEXT = re.compile(r"[A-Za-z_][\w.-]*")
@@ -139,6 +140,8 @@ def run_from(row: Row) -> Run:
         threads=count_in(row, "threads") or None,
         device=cells.get("device") or None,
         compute=compute_in(row),
+        label=cells.get("label", ""),
+        label_flags=tuple(cells.get("label_flags", "").split()),
         is_from_csv=True,
     )
 
@@ -192,7 +195,7 @@ def has_our_columns(path: Path, needed: list[str], optional: list[str]) -> bool:
 def holds_others(pair: Pair, runs: list[Run]) -> bool:
     """Whether anything would be lost if these runs replaced the files: a run, or a column that the user added."""
     with suppress(BadInput, FileNotFoundError):
-        if all(map(has_our_columns, pair, (RUN_COLUMNS, CURVE_COLUMNS), (OPTIONAL_COLUMNS, []))):
+        if all(map(has_our_columns, pair, (RUN_COLUMNS, CURVE_COLUMNS), (OPTIONAL_COLUMNS, ["bin"]))):
             return bool(missing_from(runs, list(rows_by_run(pair.runs, lambda _: None))))
     return any(half.exists() for half in pair)
 
@@ -210,15 +213,18 @@ def row_of(run: Run, method: str) -> dict[str, Any]:
     if run.compute:
         row |= {name: round(float(getattr(run.compute, name)), 2) for name in Compute._fields[:3]}
         row["hardware"] = "; ".join(run.compute.hardware)
+    row |= {"train_seconds": float(f"{run.train_seconds:.7g}"), "label": run.label}
+    row["label_flags"] = " ".join(run.label_flags)
     return row | {f"config/{flag}": as_cell(value) for flag, value in run.flags.items()}
 
 
 def points_of(rows: dict[Run, dict[str, Any]]) -> Iterator[list[Any]]:
-    yield CURVE_COLUMNS
+    yield [*CURVE_COLUMNS, "bin"]
     for run, row in rows.items():
         for metric, curve in run.curves.items():
-            for step, value in np.transpose(curve).tolist():
-                yield [row["run"], metric, int(step), float(f"{value:.7g}")]
+            bins = bin_of(curve.steps, run.flags["total_timesteps"])
+            for step, value, place in np.transpose([*curve, bins]).tolist():
+                yield [row["run"], metric, int(step), float(f"{value:.7g}"), int(place)]
 
 
 def write_pair(method_names: dict[Run, str], out: Path, note: Note) -> None:

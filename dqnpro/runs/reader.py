@@ -13,13 +13,15 @@ import numpy as np
 from dqnpro.runs.algorithms import Settings, usual
 from dqnpro.runs.compute import recorded
 from dqnpro.runs.folder import HIT_STEP_LIMIT, Config, Log, RunFolder
-from dqnpro.runs.run import BINS, DIAGNOSTICS, ENDED, RETURNS, SYNC_DISTANCE, Curve, Run, Tuning, binned
+from dqnpro.runs.run import BINS, CLOCK, DIAGNOSTICS, ENDED, RETURNS, SYNC_DISTANCE, Curve, Run, Tuning, binned
 from dqnpro.runs.search import SearchRecord
 from dqnpro.terminal import Note
 
 NOT_SETTINGS = """format algorithm run_id versions defaults environment env_versions threads env_id seed exp_name
     run_dir eval_model checkpoint_frequency keep_checkpoint snapshot_frequency save_model capture_video device cuda
-    cuda_graphs torch_deterministic tensorboard track wandb_project_name wandb_entity wandb_group""".split()
+    cuda_graphs torch_deterministic tensorboard track wandb_project_name wandb_entity wandb_group
+    gpu_platform""".split()
+SPEED = re.compile(r'"global_step": (\d+),.*"charts/SPS": (?!0\.0\b)([\d.]+)')  # far faster than parsing every line
 
 
 def comparable(config: Config) -> Settings:
@@ -47,6 +49,13 @@ def series(log: Log, metric: str, at_most: int | None = None) -> Curve:
     return Curve(steps[np.isfinite(values)], values[np.isfinite(values)])
 
 
+def clock_in(log: Log) -> Curve:
+    """The seconds of training at up to BINS of the steps. Each charts/SPS is the speed since the one before it."""
+    steps, speeds = np.array(SPEED.findall("\n".join(log.lines)), float).reshape(-1, 2).T
+    kept = np.linspace(0, steps.size - 1, min(BINS, steps.size)).astype(int)
+    return Curve(steps[kept], np.cumsum(np.diff(steps, prepend=0) / speeds)[kept].round(3))
+
+
 def has_whole_log(config: Config, log: Log, episode_steps: np.ndarray) -> bool:
     """Whether a finished run's log reaches the end of its last evaluation."""
     if not config.get("eval_episodes"):
@@ -72,24 +81,26 @@ def diagnostics_in(folder: RunFolder, note: Note) -> dict[str, Curve]:
         return {}
 
 
-def tuning_of(folder: Path) -> Tuning:
+def tuning_of(folder: Path, game: str) -> Tuning:
     """A run's part in a search, which its method's folder shows."""
     own = folder.resolve().parent
     root, place = own.parent.parent, f"{own.parent.name}/{own.name}"
     methods = SearchRecord.read(root).methods if own.parent.name in ("trials", "tuned") else []
     for method in methods:
-        tuning = Tuning(os.path.relpath(root), "test", method.name, tuple(method.ranges), len(method.trials))
-        if place == method.test_folder:
+        is_apart = [other.name for other in methods].count(method.name) > 1
+        name = f"{method.name} on {','.join(method.tune_games)}" if is_apart else method.name
+        tuning = Tuning(os.path.relpath(root), "test", name, tuple(method.ranges), len(method.trials))
+        if place == method.test_folder and (game in method.test_games or not is_apart):
             return tuning
         for i, trial in enumerate(method.trials):
-            if place == trial.folder:
+            if place == trial.folder and (game in method.tune_games or not is_apart):
                 return tuning._replace(role="chosen" if i == method.chosen else "trial", trial=i + 1, score=trial.score)
     return Tuning(os.path.relpath(root), "former") if methods else Tuning()
 
 
 def curves_in(log: Log, episodes: Curve, returns: str, metrics: Sequence[str]) -> dict[str, Curve]:
     curves = {RETURNS[returns]: episodes if returns == "evaluation" else series(log, RETURNS[returns], 100 * BINS)}
-    curves[SYNC_DISTANCE] = series(log, SYNC_DISTANCE, 20 * BINS)
+    curves |= {SYNC_DISTANCE: series(log, SYNC_DISTANCE, 20 * BINS), CLOCK: clock_in(log)}
     return curves | {metric: series(log, metric, 100 * BINS) for metric in metrics if metric not in curves}
 
 
@@ -130,6 +141,7 @@ def read_run(path: Path, last_evals: int, metrics: Sequence[str] | None, note: N
     source = next(map(Path.read_bytes, folder.scripts()), b"")
     flags, defaults = flags_in(config, source), comparable(config.get("defaults", {}))
     environment = config.get("environment", {"kwargs": config.get("env_kwargs") or None})
+    label = folder.label() or {"label": "", "flags": []}
     return Run(
         folder=path,
         script=config["algorithm"],
@@ -147,8 +159,8 @@ def read_run(path: Path, last_evals: int, metrics: Sequence[str] | None, note: N
         final_score=scores.mean() if scores.size else math.nan,
         final_q=math.nan if final_q is None else float(final_q),
         returns=returns,
-        curves={metric: binned(curve, last_step) for metric, curve in curves.items() if curve.steps.size},
-        tuning=tuning_of(path),
+        curves={name: x if name == CLOCK else binned(x, last_step) for name, x in curves.items() if x.steps.size},
+        tuning=tuning_of(path, config["env_id"]),
         env_versions=tuple(sorted(f"x{x:08x}" for x in config.get("env_versions", []) if x is not None)),
         same_code=frozenset(folder.same_code()),
         hit_step_limit=int(np.isin(series(at_limit, f"eval/{HIT_STEP_LIMIT}").steps, scored_steps).sum()),
@@ -156,6 +168,8 @@ def read_run(path: Path, last_evals: int, metrics: Sequence[str] | None, note: N
         threads=folder.threads(),
         device=config.get("device"),
         compute=recorded(folder),
+        label=label["label"],
+        label_flags=tuple(label["flags"]),
     )
 
 

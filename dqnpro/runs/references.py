@@ -17,6 +17,7 @@ MEANINGS = {
     PUBLISHED_DQN: "0 is random play, and 1 is the DQN of Young and Tian (2019) at a million steps",
     USERS: "0 and 1 are the low and the high score in the --reference file",
 }
+ATARI_TIME_LIMIT = 27_000  # steps, which are 30 minutes of play
 DEFAULT_TIME_LIMIT = 10_000  # steps; dqn_gym.py's, for an environment that registers none
 
 
@@ -43,7 +44,8 @@ def minatar(random: float, dqn: float, game: str) -> Shipped:
     return Shipped(Reference(random, dqn, PUBLISHED_DQN), DEFAULT_TIME_LIMIT, kwargs)
 
 
-# Random play is what tools/random_play.py measures. docs/scores.md gives its standard errors, and the other sources.
+# Random play is what tools/random_play.py measured, with Gymnasium 1.4.0 and MinAtar 1.0.15. For MinAtar, the high
+# score is the training return, over 30 seeds, of a DQN that makes four times as many updates as our preset.
 SHIPPED = {
     "Acrobot-v1": classic(-498.0, -100, time_limit=500),
     "CartPole-v0": classic(22.5, 195, time_limit=200),
@@ -61,8 +63,9 @@ def built_in_reference(game: str, settings: Settings, env_kwargs: str | None) ->
     """Ours hold only for the usual form of a task: other arguments, modes or time limits make it another task."""
     if game in RANDOM_AND_HUMAN:
         protocol = protocol_of(settings)
-        is_usual = "sticky_actions" in protocol and not protocol.get("mode") and not protocol.get("difficulty")
-        return Reference(*RANDOM_AND_HUMAN[game], HUMAN) if is_usual else None
+        usual_game = "sticky_actions" in protocol and not protocol.keys() & {"mode", "difficulty"}
+        usual_limit = protocol.get("max_episode_steps") == ATARI_TIME_LIMIT
+        return Reference(*RANDOM_AND_HUMAN[game], HUMAN) if usual_game and usual_limit else None
     if game not in SHIPPED:
         return None
     reference, time_limit, kwargs = SHIPPED[game]

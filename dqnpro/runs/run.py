@@ -17,6 +17,7 @@ from dqnpro.runs.references import Reference, built_in_reference
 BINS = 50
 RETURNS = {"evaluation": "eval/episodic_return", "training": "charts/episodic_return"}
 SYNC_DISTANCE = "charts/target_update_norm"
+CLOCK = "train_seconds"  # the curve of the time that a run has spent, without start-up and evaluation
 DIAGNOSTICS = ("q_bias", "weight_change", "output_change", "churn", "action_gap")  # stored as diagnostics/NAME
 STATES = ("finished", "diverged", "unfinished", "truncated")  # a truncated run finished, but its log breaks off
 ENDED = STATES[:2]
@@ -42,7 +43,7 @@ class Tuning(NamedTuple):
 
     search: str = ""  # its folder
     role: str = ""  # trial, chosen (the best trial), test, or former (a test run of an earlier choice)
-    method: str = ""  # the launcher's name for it
+    method: str = ""  # the launcher's name for it, and then " on GAMES" if it is tuned apart on other games too
     flags: tuple[str, ...] = ()  # those that were searched
     trials: int = 0  # how many its method had
     trial: int = 0  # which of them this is, from 1
@@ -80,6 +81,8 @@ class Run:
     threads: int | None = None
     device: str | None = None
     compute: Compute | None = None
+    label: str = ""  # the name that a study file gave its method
+    label_flags: tuple[str, ...] = ()  # those that the file's line varies
     is_from_csv: bool = False  # so its folder may be gone
     variant: str = ""  # what tells its environment from others of the same id in this report
     given_reference: Reference | None = None  # from --reference
@@ -92,6 +95,10 @@ class Run:
     def points(self) -> int:
         return sum(curve.steps.size for curve in self.curves.values())
 
+    @property
+    def train_seconds(self) -> float:
+        return self.curves[CLOCK].values[-1] if CLOCK in self.curves else math.nan
+
     @cached_property
     def identity(self) -> str:
         flags = {flag: f"{x:.12g}" if isinstance(x, int | float) else x for flag, x in self.flags.items()}
@@ -103,7 +110,7 @@ class Run:
 
     @cached_property
     def settings(self) -> Settings:
-        return settings_of(self.script, self.flags)
+        return settings_of(self.script, self.game, self.flags)
 
     @cached_property
     def reference(self) -> Reference | None:
@@ -156,9 +163,13 @@ class Run:
         return self.changed is not None and flag not in self.changed
 
 
+def bin_of(steps: Any, span: int) -> Any:
+    return np.clip((steps - 1) * BINS // span, 0, BINS - 1).astype(int)
+
+
 def bin_means(steps: np.ndarray, values: np.ndarray, span: int) -> np.ndarray:
     """The mean in each bin of the steps up to span, or NaN where nothing was measured."""
-    bins = np.clip((steps - 1) * BINS // span, 0, BINS - 1).astype(int)
+    bins = bin_of(steps, span)
     counts = np.bincount(bins, minlength=BINS)
     return np.bincount(bins, values, BINS) / np.where(counts, counts, np.nan)
 

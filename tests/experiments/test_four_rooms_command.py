@@ -7,6 +7,7 @@ from pathlib import Path
 
 import filelock
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -105,11 +106,11 @@ def test_a_releases_folder_is_resumed_extended_and_drawn(release, trained, monke
 @pytest.mark.parametrize(
     ("name", "flags", "row"),
     [
-        ("four-rooms", "--paper", "0.9999 0.5 FR, κ = 0.5, T = 500 40 0.75 ( 0.70, 0.80)"),
+        ("four-rooms", "--paper", "0.9999 0.5 FR, κ = 0.5, T = 500 40 0.75 ( 0.60, 0.81)"),
         (
             "four-rooms-long",
             "--methods fr --gamma 0.9999 --kappa 0.1 0.5 1 --period 1000 2500 --num-seeds 40",
-            "0.9999 0.5 FR, κ = 1, T = 2500 40 -1.11 (-1.21, -1.02)",
+            "0.9999 0.5 FR, κ = 1, T = 2500 40 -1.11 (-1.20, -0.94)",
         ),
     ],
     ids=["paper", "long"],
@@ -216,10 +217,23 @@ def test_one_seed_has_no_interval(capsys):
 
 
 def test_intervals_by_hand():
-    assert rooms.estimate(np.arange(10.0), np.mean) == pytest.approx((4.5, 2.334, 6.666), abs=1e-3)  # 2.262 × 0.957
-    assert rooms.estimate(np.array([*range(9), np.inf]), np.median) == (4.5, 1, 8)  # it misses 22 times in 1,024
-    assert rooms.estimate(np.arange(1.0, 41), np.median) == (20.5, 14, 27)
-    assert np.isnan(rooms.estimate(np.arange(9.0), np.mean)[1:]).all()
+    # With -6 and 6, the twelve values have a standard error of √(72 / 11 / 12), and t(11) is 2.201.
+    assert rooms.mean_estimate(np.zeros(10), (-6, 6)) == pytest.approx((0, -1.626, 1.626), abs=1e-3)
+    value, low, high = rooms.mean_estimate(np.full(40, -1.210000000000001))
+    assert low == value < high
+    assert rooms.median_estimate(np.array([*range(9), np.inf])) == (4.5, 1, 8)  # it misses 22 times in 1,024
+    assert rooms.median_estimate(np.arange(1.0, 41)) == (20.5, 14, 27)
+    assert np.isnan([rooms.mean_estimate(np.zeros(9))[1:], rooms.median_estimate(np.zeros(9))[1:]]).all()
+
+
+@pytest.mark.parametrize("seeds", [10, 40])
+def test_the_interval_of_the_mean_return_holds_on_resamples_of_the_stored_seeds(seeds):
+    results = pd.read_csv(ROOT / "docs/data/four-rooms/results.csv")
+    settings = np.stack(results.groupby(list(Run._fields[:-1]), dropna=False)["return"].apply(np.array))
+    samples = settings[:, np.random.default_rng(0).integers(40, size=(500, seeds))]  # [setting, sample, seed]
+    _, low, high = rooms.mean_estimate(samples)
+    held = (low - 1e-9 <= settings.mean(1, keepdims=True)) & (settings.mean(1, keepdims=True) <= high)
+    assert len(held) == 126 and held.mean() >= 0.93 and held.mean(1).min() >= 0.8
 
 
 def test_errors_within_one_decade_still_have_a_scale():

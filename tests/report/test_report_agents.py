@@ -27,7 +27,7 @@ from support.reports import FR, edit_config, fake_run, methods, pairs, report, t
         ("dqn_per_atari", {}, "PER", None),
         ("rainbow_pro_atari", {}, "Rainbow Pro", {"c": "inf"}),
         ("rainbow_pro_atari", {"c": "inf"}, "Rainbow", None),
-        ("rainbow_pro_atari", {"c": "inf", "n_step": 1}, "Rainbow n_step=1", None),
+        ("rainbow_pro_atari", {"c": "inf", "n_step": 1}, "Rainbow", None),
         ("rainbow_pro_atari", {"c": "inf", "n_step": 1, "prioritised": False}, "C51", None),
         ("dqn_atari", {"kappa": 1.0, "c": 3}, "DQN", None),  # a user's own flags of these names
         ("FR", {}, "FR.py", None),
@@ -40,7 +40,7 @@ def test_agents_are_named_by_their_settings_and_have_a_baseline(script, flags, n
         fake_run(script, **baseline)
         fake_run(script, **baseline, gamma=0.5)
         ((method, over),) = pairs()
-        assert method == f"{name} γ=0.99" and over.endswith(" γ=0.99")
+        assert method == name and over.endswith(" γ=0.99")
 
 
 def test_every_combination_of_flags_is_an_agent_and_double_changes_nothing_online():

@@ -1,10 +1,10 @@
-"""--at, which compares runs at one step."""
+"""--at, which compares runs at one step, and --score auc."""
 
 from pathlib import Path
 
 from pytest import approx
 
-from support.reports import append, assert_refused, fake_run, report, table
+from support.reports import append, assert_refused, curves, fake_run, report, table
 
 AT = ["runs", "--at", 500]
 
@@ -71,3 +71,31 @@ def test_stored_runs_are_scored_from_their_curves_if_those_are_of_training():
     fake_run(scores=[1, 2])
     report("runs", "--out", "data")
     assert_refused(report("data", "--at", 500), "report the run folders")
+
+
+def test_the_auc_is_the_mean_of_the_learning_curve_in_every_table_and_figure():
+    for period, scores in ((100, [0, 0, 6]), (500, [3, 5, 4])):
+        fake_run(scores=scores, target_network_frequency=period)
+    fake_run(seed=1, scores=[9, 9], end="diverged", target_network_frequency=500)
+    report("runs", "--out", "data")
+    for source in ("runs", "data"):
+        result = report(source, "--score", "auc")
+        assert table("summary")["mean"].tolist() == approx([2, 2]) and set(table("scores").scored_by) == {"auc"}
+        assert table("improvement").probability.tolist() == [0.5, 0.5] and "AUC" in result.out
+        assert curves(result.figures["normalised_against_period"]) == [approx([2, 2])]
+        assert "AUC" in result.figures["aggregates"]().get_supxlabel()
+        assert Path("figures/runs.csv").read_bytes() == Path("data/runs.csv").read_bytes()
+
+
+def test_long_episodes_count_for_their_length_in_the_auc():
+    trained({20 * i: 0 for i in range(1, 26)} | {520: 10, 1000: 10}, end="model.pt")
+    trained({480: 99}, seed=1)
+    report("runs", "--score", "auc")
+    assert table("scores")[["score", "runs", "unfinished"]].values.tolist() == [[5, 1, 1]]
+
+
+def test_the_auc_of_training_returns_is_not_compared_with_that_of_evaluations():
+    fake_run()
+    fake_run("dqn_pro_atari", scores=[1, 2])
+    assert_refused(report("runs", "--score", "auc"), "--only")
+    assert report("runs", "--score", "auc", "--only", "DQNPro").status == 0

@@ -27,11 +27,18 @@ def test_each_of_several_baselines_has_its_own_variants():
             fake_run(script, target_network_frequency=period)
     fake_run("dqn_fr_atari", target_network_frequency=100)
     mine = [pair for pair in pairs("runs", "--baseline", "DQN", "FR") if pair[0] == "mine T=500"]
-    assert mine == [["mine T=500", "DQN T=500"], ["mine T=500", "FR T=100"]]
+    assert mine == [["mine T=500", "DQN T=500"], ["mine T=500", "FR"]]
+
+
+def test_a_users_script_is_compared_with_dqn_and_what_their_names_hide_is_noted():
+    fake_run()
+    fake_run("mine", learning_rate=0.1)
+    assert pairs() == [["mine", "DQN"]] and "mine and its baseline DQN also differ in learning_rate\n" in report().err
 
 
 def test_a_method_without_a_baseline_gets_a_note(parents):
-    assert "difference.csv leaves out mine:" in report().err
+    fake_run("dqn_per_atari")
+    assert "difference.csv leaves out PER:" in report().err
     assert "leaves out" not in report("runs", "--baseline", "DQN").err
 
 

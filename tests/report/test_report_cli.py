@@ -1,13 +1,20 @@
 """The command: its bad input, what it prints, and which files it leaves."""
 
+import io
 import os
+import shutil
+import signal
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
 
-from support.reports import ROOT, assert_refused, drawn, fake_run, fake_seeds, report
+import plot_results
+from dqnpro.__main__ import main as dqnpro
+from dqnpro.report.figures import drawings
+from support.reports import ROOT, assert_refused, drawn, fake_run, fake_seeds, report, written
 
 
 @pytest.mark.parametrize(
@@ -29,6 +36,12 @@ from support.reports import ROOT, assert_refused, drawn, fake_run, fake_seeds, r
         (". --at 0", "--at"),
         (". --at 1001", "the furthest is at step 1000"),
         (". --at 500", "451–500"),
+        (". --metric q_values", "did you mean losses/q_values?"),
+        (". --score auc --at 1000", "--at"),
+        (". --x time", "charts/SPS"),
+        (". --x time --dopamine .", "--dopamine"),
+        (". --only Rainbow", "--only"),
+        (". --only DQNPro --baseline DQN", "--baseline"),
         (". --order Rainbow", "--order"),
         (". --rename Rainbow Ours", "--rename"),
         (". --rename DQN DQNPro", "the same name"),
@@ -46,7 +59,7 @@ def test_raw_scores_are_printed_and_so_are_the_aggregates_of_games_that_have_a_r
     fake_seeds([0.0003, 0.0005], game="Pooyan")
     result = report()
     assert "DQN     0.000400 ± 0.000141 (n=2)" in result.out and "IQM" not in result.out
-    assert "Pooyan; give --reference" in result.err
+    assert "known for Pooyan" in result.err and "give --reference" in result.err
     fake_run(game="Pong")
     assert "Human-normalised final score" in report().out
 
@@ -67,15 +80,32 @@ def test_figures_have_truetype_fonts_and_a_letter_that_they_lack_gets_a_note():
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
 
 
-def test_a_terminal_without_greek_and_a_closed_pipe_lose_nothing():
+def test_a_terminal_without_greek_and_a_closed_pipe_lose_nothing(monkeypatch):
     fake_run("κ", game="Pooyan")
-    command, latin = [sys.executable, ROOT / "plot_results.py", "runs"], os.environ | {"PYTHONIOENCODING": "latin-1"}
-    assert rb"\u03ba" in subprocess.run(command, env=latin, capture_output=True, check=True).stdout
+    monkeypatch.setattr(drawings, "save_all", lambda _, out, *__: (out / "last.pdf").touch())
+    monkeypatch.setattr(sys, "stdout", screen := io.TextIOWrapper(io.BytesIO(), "latin-1"))
+    monkeypatch.setattr(sys, "argv", ["plot_results.py", "runs"])
+    assert plot_results.main() == 0 and rb"\u03ba" in screen.buffer.getvalue()
     reader, gone = os.pipe()
     os.close(reader)
-    subprocess.run([*command, "--out", "piped"], stdout=gone, stderr=gone)
-    os.close(gone)
+    with open(gone, "w", buffering=1) as pipe, redirect_stdout(pipe), redirect_stderr(pipe):
+        assert dqnpro(["report", "runs", "--out", "piped"]) == 128 + signal.SIGPIPE
     assert sorted(os.listdir("piped")) == sorted(os.listdir("figures"))
+
+
+def test_help_does_not_wait_for_the_libraries():
+    code = "import sys, dqnpro.commands.report; sys.exit(bool({'pandas', 'scipy', 'matplotlib'} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+def test_nothing_is_written_that_has_nothing_in_it():
+    fake_run(game="Pooyan", scores=[], end="checkpoint.pt")
+    assert report().figures == {}
+    shutil.rmtree("runs")
+    fake_run()
+    report("runs", "--out", "one")
+    tables = {f"{name}.{suffix}" for name in ("summary", "scores") for suffix in ("csv", "md", "tex")}
+    assert written("one") == tables | {"runs.csv", "curves.csv"}
 
 
 def test_a_second_report_removes_the_firsts_figures_and_no_others():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from dqnpro.runs.versions import declare_same, version
-from support.reports import ROOT, edit_config, fake_run, methods, report, table
+from support.reports import ROOT, append, edit_config, fake_run, methods, report, table
 
 
 def run_of(source, seed, *later):
@@ -71,3 +71,18 @@ def test_an_environment_that_was_edited_midway_gets_a_note_even_if_every_seed_ha
     folders = [maze(seed, 1, [10, 11]) for seed in range(2)]
     notes = report().err
     assert all(f"{folder}: its environment was edited" in notes for folder in folders)
+
+
+def test_a_run_that_two_versions_of_its_code_trained_gets_a_note_even_alone():
+    run_of("a = 1", 0, "a = 2")
+    for words in (["runs", "--out", "first"], ["first", "--pool-code"]):
+        assert "runs/study/mine/0: its code was edited while it was stopped" in report(*words).err
+
+
+def test_an_edit_to_a_users_module_makes_another_method():
+    for seed, module in enumerate(["aaa", "bbb"]):
+        run_of("import helper", seed)
+        append(
+            Path(f"runs/study/mine/{seed}"), {"__main__": f"{version(b'import helper')}.{module}"}, file="code.jsonl"
+        )
+    assert len(methods()) == 2

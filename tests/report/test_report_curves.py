@@ -1,11 +1,12 @@
-"""The figures against steps."""
+"""The figures against steps and time."""
 
 import math
+import re
 
 import pytest
 from pytest import approx
 
-from support.reports import append, curves, fake_run, legend, report, table
+from support.reports import ROOT, append, assert_refused, curves, edit_config, fake_run, legend, report, table
 
 
 def test_points_are_where_they_were_measured():
@@ -48,7 +49,7 @@ def test_a_run_that_diverged_is_random_play_from_then_on_or_else_ends_the_curve(
     log.write_text("".join(log.read_text().splitlines(keepends=True)[:3]))
     figures = report().figures
     assert curves(figures["learning_curves"]) == [approx(by_hand, nan_ok=True)]
-    assert legend(figures["learning_curves"]) == ["DQN, evaluation (1 of 2 diverged)", "a run diverged"]
+    assert legend(figures["learning_curves"]) == ["DQN (1 of 2 diverged)", "a run diverged"]
     assert curves(figures["sync_distance"]) == [approx([0.5, math.nan], nan_ok=True)]
     assert game != "Freeway" or curves(figures["iqm_curves"]) == [approx([2, 4])]
 
@@ -61,7 +62,7 @@ def test_unfinished_runs_are_drawn_as_far_as_they_have_got_and_have_no_final_sco
     result = report()
     draw = result.figures["learning_curves"]
     assert curves(draw) == [approx([2 * 29.6, 0])]
-    assert legend(draw) == ["DQN, evaluation (1 of 2 unfinished)", "DQNPro, evaluation (1 of 1 unfinished)"]
+    assert legend(draw) == ["DQN (1 of 2 unfinished)", "DQNPro (1 of 1 unfinished)"]
     assert "unfinished at step 1000" in result.err
     assert table("summary").runs.tolist() == [1, 0] and table("scores").score.dropna().tolist() == [0]
 
@@ -100,3 +101,72 @@ def test_diagnostics_of_games_that_do_not_fit_go_on_in_another_figure():
         diagnosed(fake_run(game=game), 0.1)
     figures = report("runs", "--width", 3.25).figures
     assert [len(figures[name]().axes) for name in ("diagnostics", "diagnostics_2")] == [4, 2]
+
+
+def test_the_axis_says_which_returns_are_shown_unless_the_methods_differ():
+    fake_run()
+    assert report().figures["learning_curves"]().get_supylabel() == "raw training return"
+    fake_run("dqn_pro_atari", scores=[1, 2])
+    assert legend(report().figures["learning_curves"]) == ["DQN, training", "DQNPro, evaluation"]
+
+
+def timed(*speeds, **flags):
+    """A run that is evaluated at steps 500 and 1,000, with its speeds in equal parts of its steps."""
+    folder = fake_run("dqn_gym", "CartPole-v1", scores=[100, 200], **flags)
+    append(folder, *({"global_step": 1000 * i // len(speeds), "charts/SPS": x} for i, x in enumerate(speeds, 1)))
+    return folder
+
+
+@pytest.mark.parametrize("source", ["runs", "data"])
+def test_curves_against_the_time_that_the_logged_speeds_add_up_to(source):
+    timed(250, 50, 50, 25)  # 1 + 5 + 5 + 10 seconds
+    timed(*[100] * 200, seed=1)
+    timed(1000, c=1.0)
+    report("runs", "--out", "data")
+    result = report(source, "--x", "time")
+    assert table("runs").train_seconds.tolist() == [21, 10, 1] and result.err == ""
+    for name in ("learning_curves", "iqm_curves", "sync_distance"):
+        figure = result.figures[name]()
+        assert [list(line.get_xdata()) for line in figure.axes[0].lines] == [approx([5.5, 15.5]), approx([0.5, 1])]
+        assert figure.legends[0].get_title().get_text().startswith("seconds of training")
+
+
+def test_long_runs_are_drawn_in_hours_and_unlike_machines_are_noted():
+    edit_config(timed(0.1), threads=1)
+    edit_config(timed(0.1, seed=1), threads=4)
+    result = report("runs", "--x", "time")
+    assert result.figures["learning_curves"]().axes[0].lines[0].get_xdata()[-1] == approx(10_000 / 3600)
+    assert "different hardware or thread counts" in result.err
+    assert_refused(report(ROOT / "tests/data/report/pair-0.3.0", "--x", "time"), "report the run folders")
+
+
+@pytest.mark.parametrize(
+    ("values", "scale"), [((1e-5, 0, 1), "log"), ((1, 5, 50), "linear"), ((-1, 1e-5, 1), "linear")]
+)
+def test_a_metric_that_spans_decades_has_a_log_axis(values, scale):
+    append(fake_run(), *({"global_step": 300 * i, "churn": x} for i, x in enumerate(values, 1)))
+    assert report("runs", "--metric", "churn").figures["metric_churn"]().axes[0].get_yscale() == scale
+
+
+def test_a_method_that_lacks_a_metric_is_noted_and_the_metric_can_be_renamed():
+    fake_run()
+    append(fake_run("mine"), {"global_step": 1000, "losses/value_churn": 1})
+    result = report("runs", "--metric", "losses/value_churn", "--rename", "losses/value_churn", "churn")
+    assert "no values of losses/value_churn to draw for DQN\n" in result.err
+    assert result.figures["metric_losses_value_churn"]().get_supylabel() == "churn"
+    assert_refused(report("runs", "--metric", "value_churn"), "did you mean losses/value_churn?")
+
+
+def test_seeds_share_their_bins_even_if_one_is_unfinished():
+    for seed, (steps, end) in enumerate([((101, 505), "model.pt"), ((119, 512), "checkpoint.pt")]):
+        append(fake_run(seed=seed, scores=[], end=end), *({"global_step": x, "mine": 1} for x in steps))
+    report("runs", "--metric", "mine")
+    assert table("curves").bin.tolist() == [5, 25, 5, 25]
+
+
+def test_the_manuals_program_redraws_a_curve():
+    report(ROOT / "docs/data/small-minatar/seed-0", ROOT / "docs/data/small-minatar/seed-1")
+    theirs = report("figures", "--out", "again").figures["learning_curves"]().axes[1].lines[0]
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/report.md").read_text(), re.DOTALL)[1], names)
+    assert names["means"].to_numpy() == approx(theirs.get_xydata())

@@ -1,12 +1,14 @@
 """Which figures a report has, those of final scores, and their layout."""
 
-import shutil
-
+import cv2
 import matplotlib
+import numpy as np
 import pytest
 from pytest import approx
+from scipy.spatial.distance import pdist
 
 from dqnpro.report.figures.drawings import PRINT_FONT_SIZE
+from dqnpro.report.figures.layout import BLUE, RED
 from support.reports import append, curves, fake_run, fake_seeds, legend, report, table, written
 
 
@@ -51,20 +53,40 @@ def test_each_protocol_has_its_own_figures():
     fake_run(seed=1, max_episode_steps=500)
     result = report()
     assert "*_protocol2 show preset=pro steps=1000 sticky_actions=0.25 max_episode_steps=500" in result.err
-    assert legend(result.figures["learning_curves_protocol2"]) == ["DQN max_episode_steps=500, training"]
+    assert legend(result.figures["learning_curves_protocol2"]) == ["DQN max_episode_steps=500"]
 
 
-def test_a_method_keeps_its_colour():
-    def colours(*scripts):
-        for i, script in enumerate(scripts):
-            fake_run(script, batch_size=i)
-        lines = report().figures["learning_curves"]().axes[0].lines
-        shutil.rmtree("runs")
-        return [line.get_color() for line in lines]
+# Linear RGB as it is seen with normal vision, protanopia, deuteranopia and tritanopia (Machado et al., 2009).
+VISIONS = [
+    np.eye(3),
+    [[0.152, 1.053, -0.205], [0.115, 0.786, 0.099], [-0.004, -0.048, 1.052]],
+    [[0.367, 0.861, -0.228], [0.280, 0.673, 0.047], [-0.012, 0.043, 0.969]],
+    [[1.256, -0.077, -0.179], [-0.078, 0.931, 0.148], [0.005, 0.691, 0.304]],
+]
 
-    _, pro, mine = colours("dqn_atari", "dqn_pro_atari", "mine")
-    assert colours("dqn_pro_atari", "dqn_fr_atari")[0] == pro and colours("mine") == [mine]
-    assert len(set(colours(*5 * ["dqn_pro_atari"], *3 * ["dqn_atari"]))) == 8
+
+def test_ten_methods_have_colours_that_colour_blind_readers_tell_apart_and_dqn_keeps_its_own():
+    for lam in range(7):
+        fake_run("A", lam=lam)
+    for c in ("inf", 0.1, 1.0):
+        fake_run("dqn_pro_atari", c=c)
+    colours = [line.get_color() for line in report().figures["learning_curves"]().axes[0].lines]
+    assert len(colours) == 10 and colours[7:9] == [BLUE, RED]
+    rgb = matplotlib.colors.to_rgba_array(colours)[:, :3]
+    linear = np.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92)
+    for vision in VISIONS:
+        seen = (linear @ np.transpose(vision)).clip(0, 1).astype(np.float32)
+        assert pdist(cv2.cvtColor(seen[None], cv2.COLOR_LRGB2Lab)[0]).min() > 15  # as far apart as Okabe and Ito's
+
+
+def test_one_game_has_one_aggregate():
+    fake_seeds([1, 2, 3])
+    result = report()
+    assert [axes.get_title() for axes in result.figures["aggregates"]().axes] == ["Interquartile mean"]
+    assert "IQM" in result.out and "median" not in result.out
+    fake_seeds([1, 2, 3], game="Pong")
+    result = report()
+    assert len(result.figures["aggregates"]().axes) == 4 and "median" in result.out
 
 
 def test_every_figure_has_the_width_of_a_column_and_its_text_fits():

@@ -1,14 +1,17 @@
 """Which run folders the report uses, and what it reads from them."""
 
+import itertools
 import json
 import shutil
 import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
 
-from support.reports import ROOT, append, curves, edit_config, fake_run, legend, methods, report, table
+from dqnpro.report import inputs
+from support.reports import ROOT, append, curves, edit_config, fake_run, fake_seeds, legend, methods, report, table
 
 
 def test_linked_folders_are_counted_once():
@@ -129,4 +132,49 @@ def test_the_folders_of_both_releases_are_one_method_with_a_run_of_today():
     shutil.copy(ROOT / "dqn_pro_atari.py", today / "script.py")
     defaults = json.loads((today / "config.json").read_text())["defaults"] | {"gradient_steps": 1}
     edit_config(today, seed=2, gradient_steps=1, defaults=defaults)
-    assert report().err == "" and methods() == {"DQNPro": 3}
+    assert "kept apart" not in report().err and methods() == {"DQNPro": 3}
+
+
+def test_runs_that_were_copied_without_their_weights_have_their_scores():
+    for folder in fake_seeds([1, 3]):
+        (folder / "model.pt").unlink()
+    assert report().err == "" and table("summary").loc[0, ["runs", "mean"]].tolist() == approx([2, 2])
+
+
+def test_a_named_folder_that_holds_no_run_is_noted():
+    fake_run()
+    Path("peer").mkdir()
+    Path("peer/monitor.csv").write_text("r,l,t\n")
+    assert "peer: left out, since it holds no run" in report("runs", "peer").err
+
+
+@pytest.fixture
+def study(monkeypatch):
+    """Two methods on two games and three seeds, of which only two runs have left a record."""
+    places = itertools.product(("dqn", "pro"), ("Pong", "Qbert"), range(3))
+    jobs = [SimpleNamespace(folder=Path(f"runs/{x}/{game}__{seed}"), game=game, seed=seed) for x, game, seed in places]
+    monkeypatch.setattr(inputs, "planned_runs", lambda _: jobs)
+    for job in jobs[:2]:
+        fake_run(game=job.game, seed=job.seed, folder=job.folder)
+    Path("runs/study.json").touch()
+
+
+def test_every_run_of_a_study_that_has_no_score_is_counted_and_stored(study):
+    notes = report("runs", "--out", "data").err
+    assert "runs/dqn: 4 of the study's 6 runs" in notes and "runs/pro: 6 of the study's 6 runs" in notes
+    for words in (["data"], ["runs/dqn"], ["runs", "data"], ["runs", "--at", 1000]):
+        report(*words)
+        assert table("scores")[["game", "runs", "unfinished"]].values.tolist() == [["Pong", 2, 1], ["Qbert", 0, 3]]
+    assert "study" not in report("runs/dqn/Pong__0").err
+
+
+def test_a_run_of_a_study_that_only_a_runs_csv_holds_counts_once(study):
+    report(fake_run(game="Pong", seed=2, folder="elsewhere"), "--out", "data")
+    report("runs", "data")
+    assert table("scores").loc[0, ["runs", "unfinished"]].tolist() == [3, 0]
+
+
+def test_another_programs_study_json_stops_nothing():
+    fake_run()
+    Path("runs/study.json").write_text("{}")
+    assert "cannot be counted" in report().err and methods() == {"DQN": 1}

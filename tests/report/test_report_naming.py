@@ -1,6 +1,8 @@
 """Which runs make a method or a task, and what each is called."""
 
+import json
 import shutil
+from pathlib import Path
 
 from pytest import approx
 
@@ -134,3 +136,52 @@ def test_a_baseline_that_has_variants():
     result = report("runs", "--rename", "mine", "Ours", "DQN T=100", "Short")
     assert table("summary").method.tolist() == ["Short", "DQN T=500", "Ours T=100", "Ours T=500"]
     assert legend(result.figures["score_against_period"]) == ["DQN", "Ours"]
+
+
+def test_a_name_leaves_out_what_its_algorithms_methods_share():
+    fake_run("dqn_gym", "Maze-v0", bootstrap="online", kappa=1.0, target_network_frequency=500)
+    for lam in (1, 10):
+        fake_run("gym_copy", "Maze-v0", bootstrap="target", kappa=0.0, lam=lam, target_network_frequency=50)
+    assert list(methods()) == ["FR", "gym_copy lam=1", "gym_copy lam=10"]
+
+
+def labelled(label, varied, *arguments, **flags):
+    folder = fake_run(*arguments, folder=f"runs/{len(list(Path().glob('runs/*')))}/run", **flags)
+    (folder.parent / "label.json").write_text(json.dumps({"label": label, "flags": varied}))
+    return folder
+
+
+def test_a_label_is_followed_by_its_lines_flags_and_is_stored():
+    for lam in (1, 10):
+        labelled("=CHAIN", ["target_network_frequency", "lam"], "mine", lam=lam, target_network_frequency=50)
+    fake_run("mine", lam=0, target_network_frequency=50)
+    names = ["'=CHAIN T=50 lam=1", "'=CHAIN T=50 lam=10", "mine"]
+    assert list(methods("runs", "--out", "figures")) == names == list(methods("figures"))
+    assert list(methods("runs/1")) == names[1:2]
+    assert list(methods("runs", "--rename", "=CHAIN", "Ours", "lam", "λ"))[0] == "Ours T=50 λ=1"
+
+
+def test_an_edited_label_is_the_same_run():
+    folder = labelled("Old", [])
+    report()
+    (folder.parent / "label.json").write_text('{"label": "New", "flags": []}')
+    assert report().err == "" and table("runs").label.tolist() == ["New"]
+
+
+def test_methods_that_share_a_label_are_still_told_apart():
+    for c in ("inf", 0.1):
+        labelled("Pro", ["c"], "dqn_pro_atari", c=c)
+    for gamma in (0.9, 0.99):
+        labelled("A", [], "mine", gamma=gamma)
+    for script in ("dqn_per_atari", "dqn_fr_atari"):
+        labelled("B", [], script)
+    assert set(methods()) == {"Pro c=inf", "Pro c=0.1", "A γ=0.9", "A γ=0.99", "B (PER)", "B (FR)"}
+
+
+def test_only_keeps_methods_under_the_same_names_and_runs_csv_keeps_all():
+    for period in (100, 500):
+        for script in ("dqn_atari", "dqn_pro_atari", "mine"):
+            fake_run(script, target_network_frequency=period)
+    result = report("runs", "--only", "mine", "DQN T=100", "--order", "DQNPro")
+    assert table("summary").method.tolist() == ["DQN T=100", "mine T=100", "mine T=500"]
+    assert legend(result.figures["learning_curves"]) == table("summary").method.tolist() and len(table("runs")) == 6

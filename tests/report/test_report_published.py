@@ -43,8 +43,8 @@ def test_aggregates_and_profiles_use_the_games_that_all_share(ours):
     assert summary.games.tolist() == [1, 1, 1] and summary["mean"].tolist() == approx([6, 1, 2])
     assert legend(result.figures["performance_profiles"]) == summary.method.tolist()
     assert list(result.figures["aggregates"]().axes[0].lines[0].get_xdata()) == approx([6, 1, 2])
-    assert "| Pong | 191 ± 50 (n=2) | 14.6 | 49.9 |" in Path("figures/scores.md").read_text()
-    assert r"{Pong} & $191 \pm 50$ & $14.6$ & $49.9$ \\" in Path("figures/scores.tex").read_text()
+    assert "| Pong | **191 ± 50** (n=2) | 14.6 | 49.9 |" in Path("figures/scores.md").read_text()
+    assert r"{Pong} & $\mathbf{191 \pm 50}$ & $14.6$ & $49.9$ \\" in Path("figures/scores.tex").read_text()
     assert "improvement.csv" not in written() and len(table("runs")) == 4  # they are not runs of ours
 
 

@@ -1,12 +1,16 @@
 """Which low and high score normalise a task: the built-in ones, or those of --reference."""
 
+import re
 from pathlib import Path
 
+import ale_py
 import gymnasium as gym
 import pytest
 from pytest import approx
 from random_play import random_returns
 
+from dqnpro.games import RANDOM_AND_HUMAN
+from dqnpro.runs.algorithms import FIRST_MODES
 from dqnpro.runs.references import SHIPPED, THRESHOLD
 from support.reports import assert_refused, edit_config, fake_run, report, table
 
@@ -69,3 +73,27 @@ def test_the_atari_game_is_not_taken_for_a_task_that_has_its_own_row():
     gym_run("MinAtar/Breakout-v0", 10)
     Path("scale.csv").write_text("game,low,high\nBreakout,1.7,30.5\nMinAtar/Breakout-v0,0,20\n")
     assert normalised("--reference", "scale.csv") == approx([0.5])
+
+
+def test_atari_has_no_normalised_score_under_another_time_limit():
+    fake_run(game="Skiing", scores=[1.08], max_episode_steps=500)
+    assert normalised() == [-1] and "Skiing with this time limit" in report().err
+
+
+def test_a_games_first_mode_is_the_game_without_one():
+    fake_run(game="BattleZone")
+    fake_run(game="BattleZone", seed=1, mode=1, difficulty=0)
+    fake_run(game="Pong", mode=0)
+    assert report().err == "" and table("summary")[["method", "games", "runs"]].values.tolist() == [["DQN", 2, 3]]
+    fake_run(game="Pong", mode=1)
+    assert normalised() == approx([1, 1, 1, -1])
+
+
+@pytest.mark.parametrize(
+    "games", [["BattleZone", "Pong"], pytest.param(RANDOM_AND_HUMAN, marks=pytest.mark.all_games)], ids=["two", "all"]
+)
+def test_the_first_modes_are_the_emulators(games):
+    for game in games:
+        ale = ale_py.ALEInterface()
+        ale.loadROM(ale_py.roms.get_rom_path(re.sub(r"(?<=.)(?=[A-Z])", "_", game).lower()))
+        assert (ale.cloneState().getCurrentMode(), ale.cloneState().getDifficulty()) == (FIRST_MODES.get(game, 0), 0)

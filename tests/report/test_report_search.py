@@ -45,9 +45,9 @@ def test_trials_are_listed_and_drawn_and_never_enter_a_score(search, source):
     assert r"DQNPro (tuned): c=0.5 learning\_rate=0.01, chosen from 3 trials." in Path("figures/scores.md").read_text()
     assert r"{DQN (tuned): learning\_rate=0.001, chosen from 2 trials.}" in Path("figures/scores.tex").read_text()
     assert Path("figures/search.csv").read_text().splitlines()[3:] == [
-        "runs,DQNPro (tuned),1,finished,1,60.0,False,0.001,0.1",
-        "runs,DQNPro (tuned),2,finished,1,90.0,True,0.01,0.5",
-        "runs,DQNPro (tuned),3,diverged,1,,False,0.1,2.0",
+        "runs,DQNPro (tuned),1,finished,1,60.0,False,Maze-v0,0.001,0.1",
+        "runs,DQNPro (tuned),2,finished,1,90.0,True,Maze-v0,0.01,0.5",
+        "runs,DQNPro (tuned),3,diverged,1,,False,Maze-v0,0.1,2.0",
     ]
     figures = report(source).figures
     assert legend(figures["search_learning_rate"]) == [*TUNED, "chosen", "a run diverged"]
@@ -101,6 +101,26 @@ def test_a_users_script_meets_the_tuned_dqn_that_has_its_other_settings():
 def test_tuned_methods_that_differ_only_in_their_choices_show_them():
     write_search(*(searched(f"dqn{rate}", [({"learning_rate": rate}, 1)], 0) for rate in (0.001, 0.01)))
     assert list(methods()) == ["DQN learning_rate=0.001 (tuned)", "DQN learning_rate=0.01 (tuned)"]
+
+
+def test_a_method_that_is_tuned_apart_on_each_game_is_one_method_with_two_choices():
+    entries, rates = [], (0.001, 0.01)
+    for chosen, game in enumerate(["Hall-v0", "Maze-v0"]):
+        trials = [{"values": {"learning_rate": x}, "folder": f"trials/{x}", "score": x} for x in rates]
+        entry = {"name": "dqn", "ranges": {"learning_rate": [1e-4, 1]}, "trials": trials, "chosen": chosen}
+        entries.append(entry | {"test_folder": f"tuned/{chosen}", "tune_games": [game], "test_games": [game]})
+        for rate in rates:
+            fake_run("dqn_gym", game, 100, folder=f"runs/trials/{rate}/{game}", learning_rate=rate)
+        fake_run("dqn_gym", game, folder=f"runs/tuned/{chosen}/{game}", learning_rate=rates[chosen])
+    write_search(*entries)
+    assert methods() == {"DQN (tuned)": 2}
+    assert table("summary").chosen.item() == "learning_rate=0.001 on Hall-v0; learning_rate=0.01 on Maze-v0"
+    trials = table("search")
+    assert trials.games.tolist() == 2 * ["Hall-v0"] + 2 * ["Maze-v0"] and trials.chosen.tolist() == [1, 0, 0, 1]
+
+
+def test_only_leaves_out_the_trials_of_other_methods(search):
+    assert methods("runs", "--only", "DQN") == {"DQN (tuned)": 2} and set(table("search").method) == {"DQN (tuned)"}
 
 
 def test_a_real_search():

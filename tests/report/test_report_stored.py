@@ -26,6 +26,7 @@ from support.reports import (
     written,
 )
 
+OLD_NAMES = {"Double FR preset=classic": "FR preset=classic", "DQNPro hidden_sizes=[16, 16] (tuned)": "DQNPro (tuned)"}
 AWKWARD = ["007", "true", "null", "", " a", "=a, b", "'-a", '"', "a;b\tc\n", "1e3", "κ", "inf", "nan", [1, 2], {"a": 1}]
 FLOATS = partial(st.floats, allow_subnormal=False)  # an agent that ran in this process has flushed those to zero
 VALUES = st.none() | st.booleans() | st.integers(-9, 10**9) | FLOATS() | st.text() | st.sampled_from(AWKWARD)
@@ -60,7 +61,7 @@ def test_the_tables_of_a_release_open_whole(release, words):
     old = DATA / f"pair-{release}"
     assert "have changed" not in report(old, *words).err
     for name, keys in (("scores", "method"), ("runs", "run"), ("curves", ["run", "metric"])):
-        before = table(name, old).replace("Double FR preset=classic", "FR preset=classic")
+        before = table(name, old).replace(OLD_NAMES)
         before, after = (x.sort_values(keys, kind="stable", ignore_index=True) for x in (before, table(name)))
         after = after[before.columns].where(before.notna())  # a later release may fill a cell that was empty
         pd.testing.assert_frame_equal(before, after, rtol=1e-14, check_dtype=False)

@@ -88,7 +88,7 @@ def test_the_tables_themselves_say_that_a_seed_is_unfinished():
     assert table("scores")[["runs", "unfinished"]].values.tolist() == [[3, 1], [3, 0], [0, 1]]
     assert table("summary")[["games", "runs", "unfinished"]].values.tolist() == [[1, 3, 1], [1, 3, 1]]
     assert table("difference").unfinished.tolist() == [1] and table("improvement").unfinished.tolist() == [1, 1]
-    assert "| 59.2 ± 29.6 (n=3, 1 unfinished) | 88.8 ± 29.6 (n=3) |" in markdown.read_text()
+    assert "| 59.2 ± 29.6 (n=3, 1 unfinished) | **88.8 ± 29.6** (n=3) |" in markdown.read_text()
     assert "| Pong |  | none (n=0, 1 unfinished) |" in markdown.read_text()
     assert r"$59.2 \pm 29.6$ (n=3, 1 unfinished)" in Path("figures/scores.tex").read_text()
     assert "3 (1 unfinished)" in result.out

@@ -43,6 +43,7 @@ def read(text, reader=read_scores, encoding="utf-8"):
         ",Seaquest,Pong / DQN,5286,-18.9",
         "Table 2: scores, as published /  / game,DQN / Seaquest,5286 / Pong,-18.9 / * a footnote",
         "Scores, 2015 / Exported;today / Game;DQN / Seaquest;5286 / Pong;-18,9",
+        '"k" means thousands / game,DQN / Seaquest,5.286k / Pong,-18.9 / "DQN" is theirs',
         "sep=; / game;DQN / Seaquest;5286 / Pong;-18.9",
         "| game | DQN | / |---|---:| / | Seaquest | **5286** | / | Pong | -18.9 |",
         "method,game,score / ＤＱＮ\0,Seaquest,5286 / DQN,Pong,-18.9",
@@ -64,7 +65,9 @@ def test_a_citation_in_the_header_in_any_encoding(separator, encoding):
 
 
 @pytest.mark.parametrize(
-    "name", ["std", "#", "normalised", "DQN s.d.", "DQN_std", "DQN ±", "Normalized DQN (% Human)", "Rank", "source"]
+    "name",
+    ["std", "#", "normalised", "DQN s.d.", "DQN_std", "DQN ±", "Normalized DQN (% Human)", "Rank", "source"]
+    + ["eval_episodes"],
 )
 def test_a_column_that_is_no_method_is_left_out_with_a_note(name):
     scores, notes = read(f"game;DQN;{name} / Seaquest;5286;1 / Pong;-18.9;2")
@@ -121,6 +124,7 @@ def test_seeds_and_missing_scores():
         ('game,A,note / Pong,20,"open / Seaquest,300,', ["line 2", "quotes"]),
         ("Pong,20 / Seaquest,300", ["line 1", "no header"]),
         ("Pong,Seaquest / 20,300", ["line 1", "no names"]),
+        ("algo,env_id,ep_rew_mean,eval_episodes / qr,Pong,20,300", ["none that is named score"]),
         ("method,game,best / A,Pong,1", ["method, game and score"]),
         ("method,game,mean,return / A,Pong,1,2", ["mean and return could both be the score"]),
         ("game,A / Alien,1", ["no score on any game", "Pong, Seaquest"]),
@@ -133,6 +137,16 @@ def test_a_table_that_could_be_misread_is_refused(text, words):
     with pytest.raises(BadInput, match="^theirs.csv") as refusal:
         read(text)
     assert all(word in str(refusal.value) for word in words), refusal.value
+
+
+def test_a_column_named_paper_holds_scores_unless_it_holds_text():
+    assert read("game,Paper / Seaquest,5286 / Pong,-18.9")[0] == {"Paper": SCORES["DQN"]}
+    assert read("game,DQN,Paper / Seaquest,5286,Mnih 2015 / Pong,-18.9,")[0] == SCORES
+
+
+def test_a_score_far_below_random_play_gets_a_note():
+    notes = read("game,DQN,std / Seaquest,5,286 / Pong,-21,0")[1]
+    assert "DQN scores 5 on Seaquest, far below random play's 68.4" in notes and "on Pong" not in notes
 
 
 def test_scores_that_look_normalised_get_a_note():

@@ -1,6 +1,9 @@
 """A quick form of the simulation: the report's intervals hold the truth, and rliable's do not at few seeds."""
 
 import interval_coverage as simulation
+import numpy as np
+
+from dqnpro.report import stats
 
 
 def test_every_interval_covers_with_normal_scores():
@@ -13,3 +16,12 @@ def test_every_interval_covers_with_normal_scores():
     assert ours[ours.statistic.isin(["mean", "median", "iqm"])].coverage.mean() < 0.95
     assert cells[(cells.statistic == simulation.PERCENTILE) & (cells.seeds <= 3)].coverage.mean() < 0.75
     assert "| Interquartile mean | 9" in simulation.markdown(cells, "normal", "seeds", {2: "2 seeds"})
+
+
+def test_the_median_of_57_skewed_games_has_an_interval_only_with_enough_seeds_to_cover():
+    rng, truth = np.random.default_rng(0), simulation.true_values(simulation.skewed, 57)[0][1]
+    for seeds in (3, 5, 9):
+        games = simulation.by_game(simulation.skewed(rng.standard_normal((57, seeds))))
+        assert np.isnan(stats.aggregates(games)["median"][1:]).all()
+    _, low, high = stats.aggregates(simulation.by_game(simulation.skewed(rng.standard_normal((1, 57, 10)))))["median"]
+    assert low < truth < high

@@ -1,21 +1,23 @@
-"""Figures against steps."""
+"""Figures against steps or time."""
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from dqnpro.report import intervals, stats
 from dqnpro.report.figures import layout
-from dqnpro.report.figures.layout import Draw, Drawings, Look, Page, Panels, numbered, pages
-from dqnpro.report.methods.method import Method, counted, having, on_tasks, runs_of, tasks_of
+from dqnpro.report.figures.layout import Draw, Drawings, Page, Panels, numbered, pages
+from dqnpro.report.methods.method import Method, counted, covering, games_in, having, on_tasks, runs_of, tasks_of
 from dqnpro.report.published.dopamine import ITERATION, Dopamine, Iterations, comparable, mean_over_games, scalable
-from dqnpro.runs.run import DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Curve, Run, aligned
+from dqnpro.runs.run import CLOCK, DIAGNOSTICS, RETURNS, SYNC_DISTANCE, Curve, Run, aligned
 from dqnpro.terminal import Note
 
 
@@ -25,13 +27,38 @@ def furthest(methods: list[Method]) -> int:
     return max(run.last_step if run.state == "unfinished" else run.flags["total_timesteps"] for run in runs)
 
 
-def over_steps(panels: Panels, methods: list[Method], caption: str, ylabel: str) -> Figure:
-    end = 1.02 * furthest(methods)  # with room for a mark on the last step
-    for axes in panels.axes.values():
-        axes.set_xlim(0, end)
-        ticks = MaxNLocator(4 if panels.width / panels.columns > 2 else 3, steps=[1, 2, 2.5, 5, 10])
-        axes.xaxis.set(major_locator=ticks, major_formatter=EngFormatter(sep=""))
-    return panels.finish(f"agent steps ({caption})", ylabel)
+class XAxis(NamedTuple):
+    label: str = "agent steps"
+    unit: int = 0  # in seconds, if it shows time
+
+    def place(self, runs: list[Run], steps: np.ndarray) -> np.ndarray:
+        """The steps, or the time to reach each at the mean pace of the runs that have got that far."""
+        if not self.unit:
+            return steps
+        clocks = [np.insert(run.curves.get(CLOCK, Curve()), 0, 0, axis=1) for run in runs]  # from 0 seconds at step 0
+        laps = np.diff([np.interp(steps, at, seconds, right=math.nan) for at, seconds in clocks], prepend=0)
+        return np.cumsum(intervals.mean_and_margin(laps, np.isfinite(laps))[0]) / self.unit
+
+    def finish(self, panels: Panels, methods: list[Method], caption: str, ylabel: str) -> Figure:
+        end = None if self.unit else 1.02 * furthest(methods)  # with room for a mark on the last step
+        for axes in panels.axes.values():
+            axes.set_xlim(0, end)
+            ticks = MaxNLocator(4 if panels.width / panels.columns > 2 else 3, steps=[1, 2, 2.5, 5, 10])
+            axes.xaxis.set(major_locator=ticks, major_formatter="{x:g}" if self.unit else EngFormatter(sep=""))
+        return panels.finish(f"{self.label} ({caption})", ylabel)
+
+
+def time_axis(methods: list[Method]) -> XAxis:
+    is_long = any(run.train_seconds > 7200 for run in runs_of(methods))
+    return XAxis("hours of training", 3600) if is_long else XAxis("seconds of training", 1)
+
+
+def scale_to_decades(axes: Axes) -> None:
+    """Gives a log axis to lines that span more than two decades and are never negative."""
+    values = np.concatenate([np.empty(0), *(line.get_ydata() for line in axes.lines if line.get_marker() != "x")])
+    positive = values[values > 0]
+    if positive.size and positive.max() > 100 * positive.min() and not (values < 0).any():
+        axes.set(yscale="log", ylim=(positive.min() / 2, positive.max() * 3))  # a band may reach below 0
 
 
 def plot_dopamine(panels: Panels, title: str, curves: Iterations, steps: int) -> None:
@@ -47,39 +74,41 @@ def counts_in_mean(runs: list[Run], values: np.ndarray) -> np.ndarray:
     return np.isfinite(values) | [[run.diverged] for run in runs]
 
 
-def plot_seeds(panels: Panels, title: str, name: str, runs: list[Run], metric: str, seeds: int, look: Look) -> None:
-    """The mean over these runs, with the band that suits a figure of up to this many seeds."""
-    steps, values = aligned(runs, metric)
+def mean_over_seeds(runs: list[Run], values: np.ndarray, seeds: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """With the band that suits a figure of up to this many seeds."""
     mean, margin = intervals.mean_and_margin(values, counts_in_mean(runs, values))
-    bounds = [mean - margin, mean + margin]
-    if seeds < intervals.ENOUGH_SEEDS:
-        bounds = [np.where(np.isnan(mean), np.nan, extreme.reduce(values)) for extreme in (np.fmin, np.fmax)]
-    if steps.size:
-        panels.plot(title, name, steps, mean, bounds, **look)
-    if ends := [run.curves.get(metric, Curve()).steps.max(initial=0) for run in runs if run.diverged]:
-        panels.mark_divergence(title, ends, look["color"])
+    if seeds >= intervals.ENOUGH_SEEDS:
+        return mean, [mean - margin, mean + margin]
+    return mean, [np.where(np.isnan(mean), np.nan, extreme.reduce(values)) for extreme in (np.fmin, np.fmax)]
 
 
 def draw_curves(
-    page: Page, shown: dict[str, tuple[str, str]], ylabel: str, dopamine: Dopamine, width: float | None
+    page: Page, shown: dict[str, tuple[str, str]], x: XAxis, ylabel: str, dopamine: Dopamine, width: float | None
 ) -> Figure:
     """Each method's mean over seeds. `shown` gives each title's task and metric, where no metric means the returns."""
     panels = Panels(page.titles, width, page.columns)
     seeds = max(len(runs) for method in page.methods for runs in method.tasks.values())
-    for name, method, look in page.with_looks():
-        for title in page.titles:
-            task, metric = shown[title]
+    for title, axes in panels.axes.items():
+        task, metric = shown[title]
+        for name, method, look in page.with_looks():
+            runs, own = method.tasks.get(task, []), metric or RETURNS[method.returns]
             if not metric:
                 panels.legend.setdefault(name, Line2D([], [], ms=3.5, **look))  # even if it has no curve yet
-            if task in method.tasks:
-                plot_seeds(panels, title, name, method.tasks[task], metric or RETURNS[method.returns], seeds, look)
-    for game in sorted(dopamine.keys() & panels.axes.keys()):
-        plot_dopamine(panels, game, dopamine[game], furthest(page.methods))
+            if any(own in run.curves for run in runs):
+                steps, values = aligned(runs, own)
+                panels.plot(title, name, x.place(runs, steps), *mean_over_seeds(runs, values, seeds), **look)
+            for run in (run for run in runs if run.diverged):
+                end = x.place([run], run.curves.get(CLOCK if x.unit else own, Curve()).steps).max(initial=0)
+                panels.mark_divergence(title, [end], look["color"])
+        if metric:
+            scale_to_decades(axes)
+        elif task in dopamine:
+            plot_dopamine(panels, title, dopamine[task], furthest(page.methods))
     band = "90% interval" if seeds >= intervals.ENOUGH_SEEDS else "range"
-    return over_steps(panels, page.methods, f"mean and {band} over seeds" if seeds > 1 else "one seed", ylabel)
+    return x.finish(panels, page.methods, f"mean and {band} over seeds" if seeds > 1 else "one seed", ylabel)
 
 
-def draw_iqm_curves(page: Page, ylabel: str, width: float | None) -> Figure:
+def draw_iqm_curves(page: Page, x: XAxis, ylabel: str, width: float | None) -> Figure:
     panels = Panels(page.titles, width)
     for name, method, look in page.with_looks():
         steps, values = aligned(method.runs, RETURNS[method.returns])
@@ -87,9 +116,10 @@ def draw_iqm_curves(page: Page, ylabel: str, width: float | None) -> Figure:
         normalised = np.transpose([run.normalise(row[known]) for run, row in zip(method.runs, values, strict=True)])
         if known.any():
             games = [normalised[:, [run.task == task for run in method.runs]] for task in method.tasks]
-            value, *bounds = stats.iqm([game.astype(np.float32) for game in games], resamples=1000)  # for 50 bins
-            panels.plot(page.titles[0], name, steps[known], value, bounds, **look)
-    return over_steps(panels, page.methods, layout.interval_caption(page.methods), ylabel)
+            resamples = np.clip(500_000 // len(method.runs), 200, 1000)  # each holds every run's whole curve
+            value, *bounds = stats.iqm([game.astype(np.float32) for game in games], resamples)
+            panels.plot(page.titles[0], name, x.place(method.runs, steps[known]), value, bounds, **look)
+    return x.finish(panels, page.methods, layout.interval_caption(page.methods), ylabel)
 
 
 def draw_beside_rainbow(page: Page, dopamine: Dopamine, width: float | None) -> Figure:
@@ -104,24 +134,32 @@ def draw_beside_rainbow(page: Page, dopamine: Dopamine, width: float | None) -> 
     agents = next(iter(dopamine.values()))
     theirs = {name: mean_over_games({game: own[name] for game, own in dopamine.items()}, dopamine) for name in agents}
     plot_dopamine(panels, title, theirs, furthest(page.methods))
-    return over_steps(panels, page.methods, "mean over seeds", "return (0: random, 1: Rainbow's best)")
+    return XAxis().finish(panels, page.methods, "mean over seeds", "return (0: random, 1: Rainbow's best)")
 
 
 def with_returns(methods: list[Method]) -> dict[str, Method]:
+    """The methods by their names in a legend, which say whether each shows training or evaluation returns."""
     return {counted(f"{method.name}, {method.returns}", method.all_runs): method for method in methods}
 
 
+def of_returns(methods: list[Method], scale: str) -> tuple[dict[str, Method], str]:
+    """The lines, and the label of y. It names the kind of return if they all have the same."""
+    if len({method.returns for method in methods}) > 1:
+        return with_returns(methods), f"{scale} return"
+    return {method.counted_name: method for method in methods}, f"{scale} {methods[0].returns} return"
+
+
 def metric_draws(
-    lines: dict[str, Method], metric: str, ylabel: str, dopamine: Dopamine, width: float | None
+    lines: dict[str, Method], ylabel: str, metric: str, x: XAxis, dopamine: Dopamine, width: float | None
 ) -> Iterator[Draw]:
-    """A panel for each task, unless no run has measured this metric."""
-    if any((metric or RETURNS[run.returns]) in run.curves for run in runs_of(lines.values())):
-        shown = {task: (task, metric) for task in tasks_of(lines.values())}
-        for page in pages(lines, list(shown), width):
-            yield partial(draw_curves, page, shown, ylabel, dopamine)
+    """A panel for each task on which the metric was measured."""
+    measured = having(lines.values(), lambda run: (metric or RETURNS[run.returns]) in run.curves)
+    shown = {task: (task, metric) for task in tasks_of(measured)}
+    for page in pages(lines, list(shown), width) if shown else ():
+        yield partial(draw_curves, page, shown, x, ylabel, dopamine)
 
 
-def diagnostics_draws(lines: dict[str, Method], width: float | None) -> Iterator[Draw]:
+def diagnostics_draws(lines: dict[str, Method], x: XAxis, width: float | None) -> Iterator[Draw]:
     """A row for each measure, and a column for each task that fits. The panels of a single task fill a grid."""
     runs, room = runs_of(lines.values()), layout.most_columns(width) if width else 6
     measures = [name for name in DIAGNOSTICS if any(f"diagnostics/{name}" in run.curves for run in runs)]
@@ -129,22 +167,24 @@ def diagnostics_draws(lines: dict[str, Method], width: float | None) -> Iterator
     for some in (tasks[i : i + room] for i in range(0, len(tasks), room)):
         shown = {f"{name}, {task}": (task, f"diagnostics/{name}") for name, task in itertools.product(measures, some)}
         for page in pages(lines, list(shown), width, len(some) if len(some) > 1 else 0):
-            yield partial(draw_curves, page, shown, "", {})
+            yield partial(draw_curves, page, shown, x, "", {})
 
 
 def curve_drawings(
-    methods: list[Method], metrics: Sequence[str], dopamine: Dopamine, width: float | None, note: Note
+    methods: list[Method], metrics: dict[str, str], dopamine: Dopamine, by_time: bool, width: float | None, note: Note
 ) -> Drawings:
-    dopamine, lines = comparable(dopamine, methods[0], note), {method.counted_name: method for method in methods}
-    yield from numbered("learning_curves", metric_draws(with_returns(methods), "", "raw return", dopamine, width))
-    yield from numbered("sync_distance", metric_draws(lines, SYNC_DISTANCE, "target update, ‖Δθ‖₂", {}, width))
-    for metric in metrics:
-        yield from numbered(f"metric_{metric}", metric_draws(lines, metric, metric, {}, width))
-    yield from numbered("diagnostics", diagnostics_draws(lines, width))
+    dopamine, x = comparable(dopamine, methods[0], note), time_axis(methods) if by_time else XAxis()
+    yield from numbered("learning_curves", metric_draws(*of_returns(methods, "raw"), "", x, dopamine, width))
+    lines = {method.counted_name: method for method in methods}
+    yield from numbered("sync_distance", metric_draws(lines, "target update, ‖Δθ‖₂", SYNC_DISTANCE, x, {}, width))
+    for metric, label in metrics.items():
+        yield from numbered(f"metric_{metric}", metric_draws(lines, label, metric, x, {}, width))
+    yield from numbered("diagnostics", diagnostics_draws(lines, x, width))
     for suffix, scale, some in layout.each_scale(methods):
         if having(some, lambda run: RETURNS[run.returns] in run.curves):
-            parts = pages(with_returns(layout.covering(some)), [f"Interquartile mean, {layout.games_in(some)}"], width)
-            yield from numbered(f"iqm_curves{suffix}", (partial(draw_iqm_curves, x, f"{scale} return") for x in parts))
+            lines, ylabel = of_returns(covering(some), scale)
+            parts = pages(lines, [f"Interquartile mean, {games_in(some)}"], width)
+            yield from numbered(f"iqm_curves{suffix}", (partial(draw_iqm_curves, page, x, ylabel) for page in parts))
     if games := dopamine and scalable(dopamine, methods, note):
         title = f"Mean over {', '.join(games) if len(games) <= 6 else f'{len(games)} games'}"
         parts = pages(with_returns(on_tasks(methods, games)), [title], width)

@@ -1,7 +1,6 @@
 """Which figures a report's methods allow, and their files."""
 
 import warnings
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
@@ -33,9 +32,9 @@ def style(width: float | None) -> AbstractContextManager:
 
 
 def drawings(
-    contents: Contents, metrics: Sequence[str], dopamine: Dopamine, width: float | None, note: Note
+    contents: Contents, metrics: dict[str, str], dopamine: Dopamine, by_time: bool, width: float | None, note: Note
 ) -> dict[str, Draw]:
-    """A function that draws each figure, under the figure's name."""
+    """A function that draws each figure, under the figure's name. `metrics` gives each metric's label."""
     protocols, scored, aggregated = map(by_protocol, (contents.methods, contents.scored, contents.aggregated))
     with style(width):  # the size of the text decides what fits a page
         found = dict(trial_drawings(contents.trials, width))
@@ -44,7 +43,7 @@ def drawings(
             if suffix:
                 note(f"the figures named *{suffix} show {protocol}")
             own = [
-                *curve_drawings(methods, metrics, dopamine, width, note),
+                *curve_drawings(methods, metrics, dopamine, by_time, width, note),
                 *aggregate_drawings(aggregated.get(protocol, []), contents.score_name, width),
                 *comparison_drawings(scored[protocol], contents.score_name, width),
                 *flag_drawings(scored[protocol], contents.score_name, width),

@@ -10,9 +10,18 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dqnpro.report import intervals
-from dqnpro.report.figures.layout import GREY, Draw, Drawings, Look, Page, Panels, each_scale, games_in, numbered, pages
-from dqnpro.report.methods.method import Method, by_task, having, runs_of, tasks_of, with_results
-from dqnpro.runs.algorithms import PERIOD, SYMBOLS, describe
+from dqnpro.report.figures.layout import GREY, Draw, Drawings, Look, Page, Panels, each_scale, numbered, pages
+from dqnpro.report.methods.method import (
+    Method,
+    by_task,
+    games_in,
+    having,
+    runs_of,
+    tasks_of,
+    varied_flags,
+    with_results,
+)
+from dqnpro.runs.algorithms import PERIOD, describe
 from dqnpro.runs.references import HUMAN
 from dqnpro.runs.run import Run, grouped
 
@@ -30,12 +39,6 @@ def values_of(runs: list[Run], flag: str) -> set[float]:
     """The flag's numeric values, if it is a setting of any of these runs. DQN has no c, though its script may."""
     values = {run.value_of(flag) for run in runs} if any(flag in run.settings for run in runs) else set()
     return {value for value in values if type(value) in (int, float)}
-
-
-def varies(methods: list[Method], flag: str) -> bool:
-    """Whether some methods differ in this flag alone."""
-    lines = grouped(methods, lambda method: method.without(flag).name).values()
-    return any(len(values_of([method.runs[0] for method in line], flag)) > 1 for line in lines)
 
 
 def lines_against(methods: list[Method], flag: str) -> list[Method]:
@@ -89,7 +92,8 @@ def draw_against(
         if of is FINAL_Q:
             scale_for_q(panels, title, next(run for run in titles if titles[run] == title))
     has_bars = any(axes.collections for axes in panels.axes.values())
-    return panels.finish(SYMBOLS.get(flag, flag) + (" (mean and 90% interval over seeds)" if has_bars else ""), ylabel)
+    caption = " (mean and 90% interval over seeds)" if has_bars else ""
+    return panels.finish(page.methods[0].symbols.get(flag, flag) + caption, ylabel)
 
 
 def against(
@@ -123,7 +127,7 @@ def period_drawings(methods: list[Method], score_name: str, width: float | None)
 
 def flag_drawings(methods: list[Method], score_name: str, width: float | None) -> Drawings:
     methods = with_results(methods)
-    for flag in sorted(filter(partial(varies, methods), {flag for method in methods for flag in method.shown})):
+    for flag in varied_flags(methods):
         name, by_game = ("period", "_by_game") if flag == PERIOD else (flag, "")
         raw = against(methods, flag, attrgetter("score"), f"raw {score_name}", True, width)
         yield from numbered(f"score_against_{name}{by_game}", raw)

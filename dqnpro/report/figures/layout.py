@@ -4,7 +4,6 @@ import math
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from dqnpro.report import intervals
-from dqnpro.report.methods.method import Method, by_scale, tasks_of, with_results
+from dqnpro.report.methods.method import Method, by_scale, with_results
 
 Draw = Callable[[float | None], Figure]  # takes the width
 Drawings = Iterator[tuple[str, Draw]]  # each under its file's name
@@ -68,18 +67,6 @@ def each_scale(methods: list[Method]) -> Iterator[tuple[str, str, list[Method]]]
     for scale, some in scales.items():
         if scored := with_results(some):
             yield "_" + scale.partition("-")[0].lower() if len(scales) > 1 else "", scale, scored
-
-
-def games_in(methods: list[Method]) -> str:
-    count = len(tasks_of(methods))
-    return "1 game" if count == 1 else f"{count} games"
-
-
-def covering(methods: list[Method]) -> list[Method]:
-    """Where the methods were not all run on the same games, each name says on how many."""
-    if all(method.tasks.keys() == methods[0].tasks.keys() for method in methods):
-        return methods
-    return [replace(method, renamed=f"{method.name} ({games_in([method])})") for method in methods]
 
 
 def interval_caption(methods: list[Method]) -> str:

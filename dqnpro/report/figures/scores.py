@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from dqnpro.report import stats
 from dqnpro.report.figures import layout
 from dqnpro.report.figures.layout import Draw, Drawings, Page, Panels, numbered, text_size, text_width, wrapped
-from dqnpro.report.methods.method import Method, by_task, runs_of
+from dqnpro.report.methods.method import Method, by_task, covering, games_in, runs_of
 from dqnpro.report.tables.results import bounded, summary_table
 
 Estimates = dict[str, pd.DataFrame]  # for each panel: a value, its low and its high, indexed by name
@@ -88,9 +88,10 @@ def draw_profiles(page: Page, score_name: str, width: float | None) -> Figure:
 def aggregate_drawings(methods: list[Method], score_name: str, width: float | None) -> Drawings:
     """The aggregates and the performance profiles."""
     for suffix, scale, some in layout.each_scale(methods):
-        lines, games = {method.counted_name: method for method in layout.covering(some)}, layout.games_in(some)
+        lines, games = {method.counted_name: method for method in covering(some)}, games_in(some)
         rows = summary_table(some).set_axis(list(lines))
-        panels = {title: rows[bounded(name)] for name, title in stats.AGGREGATES.items()}
+        names = stats.AGGREGATES if rows.games.max() > 1 else ["iqm"]
+        panels = {stats.AGGREGATES[name]: rows[bounded(name)] for name in names}
         xlabel = f"{scale} {score_name} on {games} ({layout.interval_caption(some)})"
         yield from numbered(f"aggregates{suffix}", interval_draws(panels, xlabel, None, width))
         parts = layout.pages(lines, [f"Performance profiles, {games}"], width)

@@ -36,7 +36,7 @@ def draw_trials(page: Page, by_title: dict[str, list[Trial]], flag: str, width: 
 
 
 def title_of(trial: Trial, with_folder: bool) -> str:
-    games = sorted({run.game for run in trial.runs})
+    games = trial.games
     title = games[0] if len(games) == 1 else f"{len(games)} games, each from the worst trial (0) to the best (1)"
     return f"{trial.tuning.search}: {title}" if with_folder else title
 

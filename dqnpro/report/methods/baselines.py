@@ -32,7 +32,7 @@ def matching(method: Method, variants: list[Method]) -> list[Method]:
 
 
 def default_baselines(method: Method, methods: list[Method]) -> list[Method]:
-    if method.algorithm not in ALGORITHMS and method.tuning.flags:  # a user's tuned script, whatever its defaults are
+    if method.algorithm not in ALGORITHMS:  # a user's script, whatever its defaults are
         dqns = [x for x in methods if x.algorithm == Algorithm()]
         return matching(method, [x for x in dqns if x.tuning.search == method.tuning.search] or dqns)
     return [x for x in methods if x.algorithm == method.algorithm.baseline and has_same_settings(method, x)]

@@ -8,7 +8,7 @@ from typing import Any
 from dqnpro.errors import BadInput
 from dqnpro.report.methods.method import Method
 from dqnpro.report.methods.versions import assumed, code_versions, environment_versions
-from dqnpro.runs.algorithms import Algorithm, Settings, usual
+from dqnpro.runs.algorithms import SYMBOLS, Algorithm, Settings, protocol_of
 from dqnpro.runs.run import ENDED, Run, grouped
 from dqnpro.terminal import Note
 
@@ -52,7 +52,7 @@ def flags_of_twins(method: Method, methods: list[Method]) -> set[str]:
     """The searched flags, if this tuned method differs from another only in the values that were chosen."""
     flags: set[str] = set()
     for other in methods:
-        if other is not method and other.algorithm == method.algorithm and method.tuning.flags and other.tuning.flags:
+        if other is not method and method.tuning.flags and other.tuning.flags:
             searched = {*method.tuning.flags, *other.tuning.flags}
             if {flag for flag, _ in method.settings.items() ^ other.settings.items()} <= searched:
                 flags |= searched
@@ -60,27 +60,25 @@ def flags_of_twins(method: Method, methods: list[Method]) -> set[str]:
 
 
 def told_apart(method: Method, methods: list[Method]) -> Method:
-    """The method, with a name that shows the settings in which it differs from the others."""
+    """The method, named by its label's flags, by its protocol and by how it differs from its algorithm's others."""
     peers = [x for x in methods if x.settings.get("preset") == method.settings.get("preset")]
-    changed = {flag for run in method.runs for flag in run.changed or ()}
-    needed = flags_of_twins(method, methods)
+    kin = [x for x in peers if (x.algorithm, x.title) == (method.algorithm, method.title)]
+    rivals = dict.fromkeys(protocol_of(method.settings), peers) | {"preset": methods}
+    labelled = next((run.label_flags for run in method.runs if run.label == method.title), ())
+    needed = flags_of_twins(method, kin) | set(labelled).difference(method.tuning.flags)
     shown = {}
-    for flag, value in sorted(method.settings.items()):
-        rivals = [x for x in (methods if flag == "preset" else peers) if flag in needed or flag not in x.tuning.flags]
-        values = {x.settings[flag] for x in rivals if flag in x.settings}
-        some_lack_it = any(flag not in x.settings for x in rivals if x.algorithm == method.algorithm)
-        differs = len(values) > 1 or some_lack_it or flag in changed & usual(method.settings).keys()
-        if flag in needed or (differs and flag not in method.tuning.flags):
-            shown[flag] = spelled(value, values)
+    for flag in dict.fromkeys([*labelled, *sorted(method.settings)]):
+        others = [x for x in rivals.get(flag, kin) if flag in needed or flag not in x.tuning.flags]
+        values = {x.settings.get(flag, ...) for x in others}
+        if flag in needed or (len(values) > 1 and flag not in method.tuning.flags):
+            shown[flag] = spelled(method.settings.get(flag, method.runs[0].value_of(flag)), values)
     scripts = {run.script for run in method.runs}
-    kin = [x for x in methods if x.algorithm == method.algorithm or any(run.script in scripts for run in x.runs)]
-    return replace(method, shown=shown, shows_code=bool(method.code) and any(x.code != method.code for x in kin))
+    alike = [x for x in methods if x.algorithm == method.algorithm or any(run.script in scripts for run in x.runs)]
+    return replace(method, shown=shown, shows_code=bool(method.code) and any(x.code != method.code for x in alike))
 
 
 def place(method: Method) -> tuple[Any, ...]:
-    """Methods are listed by algorithm, and then by their settings, with numbers in the order of their size."""
-    sizes = {flag: value for flag, value in method.settings.items() if isinstance(value, int | float)}
-    return method.algorithm.name, [(flag, sizes.get(flag, 0), text) for flag, text in method.shown.items()], method.code
+    return method.algorithm.name, method.title, [(flag, method.rank(flag)) for flag in method.shown], method.code
 
 
 def methods_of(runs: list[Run], pool_code: bool, note: Note) -> list[Method]:
@@ -88,6 +86,8 @@ def methods_of(runs: list[Run], pool_code: bool, note: Note) -> list[Method]:
     runs = sorted((run for run in runs if run.tuning.is_scored), key=lambda run: run.state not in ENDED)
     runs = with_variants(runs, pool_code, note)
     settings = with_new_flags(runs)
+    for run in (run for run in runs if " on " in run.tuning.method):  # it is one method, with a choice for each game
+        settings[run] = settings[run] | dict.fromkeys(run.tuning.flags, "tuned")
     codes = dict(zip(runs, [""] * len(runs) if pool_code else code_versions(runs), strict=True))
     with_fr = any(run.algorithm.online for run in runs)
     methods = []
@@ -99,19 +99,23 @@ def methods_of(runs: list[Run], pool_code: bool, note: Note) -> list[Method]:
                 note(f"{run.folder}: left out, since {kept.folder} holds the same settings, game and seed")
         # The FR paper calls its baseline TN, for target network.
         as_tn = with_fr and algorithm == Algorithm() and own[0].flags.get("preset") == "cleanrl"
-        title = "DQN (TN)" if as_tn else algorithm.name
+        title = next((run.label for run in own if run.label), "DQN (TN)" if as_tn else algorithm.name)
         methods.append(Method([kept for kept, *_ in copies], algorithm, settings[own[0]], code, title, shown={}))
-    return sorted((told_apart(method, methods) for method in methods), key=place)
+    methods = sorted((told_apart(method, methods) for method in methods), key=place)
+    names = [method.name for method in methods]  # only a label that two algorithms share can repeat a name
+    return [replace(x, title=f"{x.title} ({x.algorithm.name})") if names.count(x.name) > 1 else x for x in methods]
 
 
 def arranged(
-    methods: list[Method], rename: dict[str, str], order: Sequence[str], baselines: Sequence[str]
+    methods: list[Method], rename: dict[str, str], order: Sequence[str], baselines: Sequence[str], only: Sequence[str]
 ) -> list[Method]:
-    """The methods under the user's names, in the user's order, with the user's baselines marked."""
+    """The methods under the user's names, in the user's order, with the baselines and the hidden ones marked."""
+    flags = {flag for method in methods for flag in method.shown}
     new, names = {}, {}
     for old in methods:
         title = rename.get(old.title, rename.get(old.algorithm.name, old.title))
-        new[old] = replace(old, title=title, renamed=rename.get(old.name, ""))
+        symbols = {flag: rename.get(flag, SYMBOLS.get(flag, flag)) for flag in flags}
+        new[old] = replace(old, title=title, renamed=rename.get(old.name, ""), symbols=symbols)
         names[old] = [new[old].name, old.name, title, old.title, old.algorithm.name]
 
     def named(name: str, flag: str) -> list[Method]:
@@ -121,16 +125,17 @@ def arranged(
                 return [method for method, candidate in zip(methods, candidates, strict=True) if candidate == name]
         raise BadInput(f"{flag}: there is no method or algorithm {name!r}; the methods are {[x.name for x in methods]}")
 
-    for name in rename:
+    for name in sorted(rename.keys() - flags):
         named(name, "--rename")
-        if not rename[name].strip():
-            raise BadInput(f"--rename needs a new name for {name!r}")
-    titles = {(method.title, method.algorithm) for method in new.values()}
+    titles = {(new[old].title, old.title) for old in methods}
     if len({method.name for method in new.values()}) < len(methods) or len(dict(titles)) < len(titles):
         raise BadInput("--rename must not give two methods or algorithms the same name")
+    kept = {method for name in only for method in named(name, "--only")} or set(methods)
     chosen = [named(name, "--baseline") for name in baselines]
+    if any(map(kept.isdisjoint, chosen)):
+        raise BadInput("--only must keep the methods of --baseline")
     for method in methods:
         places = tuple(place for place, variants in enumerate(chosen) if method in variants)
-        new[method] = replace(new[method], baseline_for=places)
+        new[method] = replace(new[method], baseline_for=places, is_hidden=method not in kept)
     first = [method for name in order for method in named(name, "--order")]
     return [new[method] for method in dict.fromkeys(first + methods)]

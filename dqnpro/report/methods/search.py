@@ -21,6 +21,10 @@ class Trial(NamedTuple):
         return {flag: self.runs[0].flags.get(flag) for flag in self.tuning.flags}
 
     @property
+    def games(self) -> list[str]:
+        return sorted({run.game for run in self.runs})
+
+    @property
     def score(self) -> float:
         return math.nan if self.tuning.score is None else self.tuning.score
 
@@ -52,4 +56,6 @@ def trials_of(unscored: list[Run], methods: list[Method], note: Note) -> list[Tr
             key = own[0].tuning.method
             untested = algorithms[key] if list(algorithms.values()).count(algorithms[key]) == 1 else key
             trials.append(Trial(tested.get(key, untested), own[0].tuning, own))
-    return sorted(trials, key=lambda trial: (trial.tuning.search, trial.method, trial.tuning.trial))
+    hidden = {method.name for method in methods if method.is_hidden}
+    shown = [trial for trial in trials if trial.method not in hidden]
+    return sorted(shown, key=lambda trial: (trial.tuning.search, trial.method, trial.tuning.method, trial.tuning.trial))

@@ -35,8 +35,8 @@ def read_dopamine(folder: Path) -> Dopamine:
 
 def comparable(dopamine: Dopamine, method: Method, note: Note) -> Dopamine:
     """The curves, if this method has their protocol."""
-    flags = all_flags(method)
-    if not dopamine or (PROTOCOL.items() <= flags.items() and not flags["mode"] and not flags["difficulty"]):
+    usual_game = not method.settings.keys() & {"mode", "difficulty"}
+    if not dopamine or (usual_game and PROTOCOL.items() <= all_flags(method).items()):
         return dopamine
     note(f"Dopamine's curves are not comparable with {method.protocol}, and are left out there")
     return {}

@@ -13,7 +13,8 @@ from dqnpro.report.published.user_table import SPREAD_IN_NAME, Column, UserTable
 LAYOUT = "the columns method, game and score"  # in this layout nothing is inferred, so it is every remedy
 # Whole names of columns, as `letters` spells them.
 METHOD = {"method", "methods", "agent", "algorithm", "algo", "model", "name"}
-SCORE = re.compile(r"(mean|average|avg|final|raw|eval|episodic|episode|score|return|reward|result|value)+s?")
+SCORE_WORDS = "mean|average|avg|final|raw|score|return|reward|result|value"
+SCORE = re.compile(rf"({SCORE_WORDS}|eval|episodic|episode)*({SCORE_WORDS})s?")  # so eval_episodes, a count, is none
 
 
 class Entry(NamedTuple):

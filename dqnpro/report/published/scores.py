@@ -1,6 +1,5 @@
 """--scores: published scores, and their place beside ours."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -34,10 +33,15 @@ def check_seeds(entries: list[Entry]) -> None:
         seen.add(entry.seed)
 
 
-def looks_normalised(value: float, run: Run) -> bool:
-    """Whether a score is tiny for its game, or is under half of what random play gets, as percentages often are."""
-    low, high, _ = run.reference or (math.nan, math.nan, "")
-    return (0 < abs(value) < SMALL < high - low) or (0 < value < low / 2)
+def note_doubts(method: str, scores: list[Score], tasks: TaskNames, note: Note) -> None:
+    """Scores that are tiny for their games may be normalised already, and one far below random play may be misread."""
+    known = [(score, tasks.runs[score.task].reference) for score in scores]
+    ranged = [(score.task, score.value, reference.low, reference.high) for score, reference in known if reference]
+    if sum(0 < abs(x) < SMALL < high - low or 0 < x < low / 2 for _, x, low, high in ranged) > len(scores) / 2:
+        note(f"the scores of {method} look normalised already, but are read as raw scores; check them")
+    for task, value, low, _ in ranged:
+        if value < low - max(abs(low) / 2, SMALL):
+            note(f"{method} scores {value:g} on {task}, far below random play's {low:g}; check that it is read right")
 
 
 def read_scores(path: Path, tasks: TaskNames, note: Note) -> dict[str, list[Score]]:
@@ -67,8 +71,7 @@ def read_scores(path: Path, tasks: TaskNames, note: Note) -> dict[str, list[Scor
     if unmatched := unknown + [method for method in scores if method not in counts]:
         note(f"{path}: these match no game of the report, and are left out: {', '.join(unmatched)}")
     for method, values in scores.items():
-        if sum(looks_normalised(score.value, tasks.runs[score.task]) for score in values) > len(values) / 2:
-            note(f"{path}: the scores of {method} look normalised already, but are read as raw scores; check them")
+        note_doubts(method, values, tasks, lambda text: note(f"{path}: {text}"))
     return scores
 
 

@@ -16,17 +16,18 @@ from dqnpro.runs.sheets import Line, check_width, split_lines
 SEPARATORS = ",;\t|"
 # Names of columns, as `letters` spells them.
 GAME = {"game", "games", "env", "envid", "environment", "task", "title"}
-TEXT = {"note", "notes", "comment", "comments", "remark", "remarks", "source", "paper", "reference", "citation", "url"}
+TEXT = {"note", "notes", "comment", "comments", "remark", "remarks", "source", "citation", "url"}
 OTHER_NUMBERS = set(
     """n no nr number id index rank year seed seeds run runs episodes frames steps min max low high lower upper median
     total sum diff difference gain improvement ratio norm normscore diverged""".split()
 )
-# Words that show, anywhere in a name, that it stands for a spread or for normalised scores.
+# Words that show, anywhere in a name, that it stands for a spread, a count or normalised scores.
 NOT_RAW = set(
     """std sd stdev stddev dev deviation se sem stderr err error var variance ci ± normalised normalized hns percent
-    %""".split()
+    % episodes""".split()
 )
 SPREAD_IN_NAME = re.compile(r"(?<=\w)\s*(\([^()]*±[^()]*\)|±\s*[\w.]+)$")  # "DQN (± std)" heads cells like 401 ± 27
+QUOTED_WORDS = re.compile(r'(?<!")"([\w ]+)"(?= +\w)')  # in a sentence, such as: "k" means thousands
 WHOLE = re.compile(r"\D?\d+")  # with any kind of sign
 
 
@@ -40,6 +41,8 @@ class Column(NamedTuple):
 
     @property
     def is_text(self) -> bool:
+        if letters(self.name) in ("paper", "reference"):  # it holds that paper's scores, or else says whose they are
+            return not all(cell.is_blank or readings(cell.text) for cell in self.cells)
         return letters(self.name) in TEXT or not any(re.search(r"\d", cell.text) for cell in self.cells)
 
 
@@ -93,7 +96,7 @@ def find_header(path: Path, lines: list[Line], tasks: TaskNames) -> Line:
 
 
 def read_table(path: Path, tasks: TaskNames) -> UserTable:
-    text = read_text(path)
+    text = QUOTED_WORDS.sub(r"\1", read_text(path))
 
     def games_found(separator: str) -> int:
         lines = split_lines(path, text, separator, strict=False)

@@ -40,6 +40,16 @@ def counts(runs: Sequence[Run]) -> dict[str, int]:
     }
 
 
+def iqm(method: Method) -> np.ndarray:
+    return stats.iqm(list(by_task(method.runs, lambda run: run.normalised).values()), intervals.RESAMPLES)
+
+
+def raw_mean(method: Method) -> np.ndarray:
+    """[value, low, high] on a single task."""
+    mean, margin = intervals.mean_and_margin(np.array([run.score for run in method.runs]))
+    return np.array([mean, mean - margin, mean + margin])
+
+
 def summary_row(method: Method, scale: str) -> dict[str, Any]:
     """The method must have only tasks of this scale."""
     games = by_task(method.runs, lambda run: run.normalised) if scale else {}
@@ -70,11 +80,11 @@ def scores_table(methods: list[Method]) -> pd.DataFrame:
         for task, runs in method.tasks.items():
             scores = pd.Series(by_task(runs).get(task, []), dtype=float)
             row = {"method": method.name, "game": task, "score": scores.mean(skipna=False)}
-            row |= {"sd": scores.std(skipna=False)} | counts(runs)
+            row |= {"sd": scores.std(skipna=False)} | counts(runs) | {"protocol": method.protocol}
             if method.is_published and len(scores) == 1:
                 row["runs"] = None  # it may be a mean of many
             rows.append(row)
-    table = pd.DataFrame(rows, columns=["method", "game", "score", "sd", "runs", "diverged", *COUNTS])
+    table = pd.DataFrame(rows, columns=["method", "game", "score", "sd", "runs", "diverged", *COUNTS, "protocol"])
     # A published method comes once for each protocol.
     return table.astype({"runs": "Int64"}).drop_duplicates(["method", "game"])
 
@@ -125,7 +135,7 @@ def difference_table(methods: list[Method]) -> pd.DataFrame:
 def search_table(trials: list[Trial]) -> pd.DataFrame:
     rows = [
         {"search": x.tuning.search, "method": x.method, "trial": x.tuning.trial, "state": x.state, "runs": len(x.runs)}
-        | {"score": x.score, "chosen": x.tuning.role == "chosen"}
+        | {"score": x.score, "chosen": x.tuning.role == "chosen", "games": " ".join(x.games)}
         for x in trials
     ]
     return pd.DataFrame(rows).join(pd.DataFrame([x.values for x in trials], dtype=object).add_prefix("config/"))

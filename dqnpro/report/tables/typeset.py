@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dqnpro.terminal import print_table
 
@@ -13,6 +13,8 @@ TEX |= {"<": "$<$", ">": "$>$", "|": "$|$", "-": "{-}", '"': r'\texttt{"}', "∞
 GREEK = """alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi
     psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega""".split()
 TEX |= {letter: f"$\\{name}$" for letter, name in zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", GREEK, strict=True)}
+TEX |= dict(zip("οΑΒΕΖΗΙΚΜΝΟΡΤΥΧ", "oABEZHIKMNOPTYX", strict=True))  # TeX has no names for those that look Latin
+TEX |= {"ς": r"$\varsigma$", "ϵ": r"$\epsilon$", "ϕ": r"$\phi$", "\N{MICRO SIGN}": r"$\mu$"}
 
 
 class Result(NamedTuple):
@@ -21,6 +23,7 @@ class Result(NamedTuple):
     value: str  # such as 59.2 ± 29.6, or empty if there is none
     interval: str = ""
     remark: str = ""
+    is_best: bool = False
 
     def __str__(self) -> str:
         return " ".join(filter(None, [self.value or "none", self.interval, self.remark]))
@@ -54,6 +57,13 @@ def with_interval(estimate: Sequence[float], digits: int = 2) -> Result:
     return Result("" if math.isnan(value) else f"{value:z.{digits}f}", interval)
 
 
+def with_best(estimates: dict[Any, Any], digits: int = 2) -> dict[Any, Result]:
+    """Each estimate is a value, its low and its high. The highest of several values is the best."""
+    values = [value for value, *_ in estimates.values() if not math.isnan(value)]
+    best = max(values) if len(values) > 1 else None
+    return {key: with_interval(x, digits)._replace(is_best=x[0] == best) for key, x in estimates.items()}
+
+
 def print_grid(grid: Grid) -> None:
     header, *rows = (list(map(str, row)) for row in grid.rows)
     print(grid.title)
@@ -64,7 +74,7 @@ def print_grid(grid: Grid) -> None:
 def markdown_cell(cell: str | Result) -> str:
     if isinstance(cell, str):
         return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", cell.replace("\n", " "))
-    return str(cell)
+    return str(cell._replace(value=f"**{cell.value}**") if cell.is_best else cell)
 
 
 def markdown(grid: Grid) -> str:
@@ -77,6 +87,7 @@ def latex_cell(cell: str | Result) -> str:
     if isinstance(cell, str):  # in braces, or the line before would take a leading [ or * as its own
         return "{" + "".join(TEX.get(character, character) for character in cell) + "}"
     value = cell.value.replace("±", r"\pm")
+    value = rf"\mathbf{{{value}}}" if cell.is_best else value
     return str(cell._replace(value=value and f"${value}$", interval=cell.interval and f"${cell.interval}$"))
 
 
