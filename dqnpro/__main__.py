@@ -1,16 +1,18 @@
 """The command `dqnpro`, which also runs as `python -m dqnpro`. It hands the work to one module for each command."""
 
 import argparse
-import importlib
 import io
 import os
 import signal
 import sys
+from contextlib import suppress
 
 if not __package__:  # benchmark.sh and Slurm's tasks run this folder by its path, so that it need not be installed
     sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 
 from dqnpro.errors import BadInput
+from dqnpro.scripts.processes import import_for_forking
+from dqnpro.scripts.script import close_scripts
 
 # Only the chosen module is imported, because some of them import torch, which takes seconds.
 COMMANDS = {
@@ -59,7 +61,7 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # names hold Greek letters, which not every terminal has
     previous_handler = signal.signal(signal.SIGTERM, raise_terminated)
     try:
-        status = importlib.import_module(f"dqnpro.commands.{command}").main(words[1:])
+        status = import_for_forking(f"dqnpro.commands.{command}").main(words[1:])
         sys.stdout.flush()  # so that a closed pipe is noticed here, and not when Python exits
         return status
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
@@ -73,11 +75,15 @@ def main(argv: list[str] | None = None) -> int:
         print(f"stopped by {cause.name}", file=sys.stderr)
         return 128 + cause
     finally:
+        close_scripts()
         signal.signal(signal.SIGTERM, previous_handler)
 
 
 def run() -> None:
-    sys.exit(main())
+    status = main()
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)  # tearing torch down would only add a second
 
 
 if __name__ == "__main__":

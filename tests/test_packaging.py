@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 from dqnpro.runs import algorithms
 from dqnpro.runs.folder import RunFolder, find_runs
 from dqnpro.runs.history import originals
-from dqnpro.scripts.script import ROOT
+from dqnpro.scripts.kept import ROOT
 from support.launcher import pretend_slurm
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -64,19 +64,16 @@ def test_importing_does_nothing():
     assert (result.returncode, result.stdout, list(Path().iterdir())) == (0, b"", [])
 
 
-STUDY = """\
-every_run games=CartPole-v1 seeds=0
-unless_given total-timesteps=120 learning-starts=40 batch-size=4 eval-episodes=1
-runs dqn_gym c=0.1
-"""
+FLAGS = "--total-timesteps 120 --learning-starts 40 --batch-size 4 --eval-episodes 1"
 
 
 def test_from_a_wheel_a_study_is_submitted_resumed_reported_and_repeated_and_a_copy_is_upgraded():
     source = Path("source")  # a copy, since building leaves files behind
     shutil.copytree(ROOT / "dqnpro", source / "dqnpro", symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "sweeps", source / "sweeps")
     for path in [
         *SCRIPTS,
-        *(ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE", "CHANGELOG.md", "benchmark.sh")),
+        *(ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE", "CHANGELOG.md")),
     ]:
         shutil.copy(path, source)
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index", "--no-compile"]
@@ -90,17 +87,17 @@ def test_from_a_wheel_a_study_is_submitted_resumed_reported_and_repeated_and_a_c
         assert result.returncode == 0, result.stderr
         return result.stdout
 
-    assert "pro-suite, pro-c" in " ".join(dqnpro("sweep --help").split())
-    Path("paper.sweep").write_text(STUDY)
-    assert dqnpro("sweep paper.sweep --slurm") == "submitted job 7: 1 runs\n"
+    narrowed = "--games CartPole-v1 --seeds 0 --period 27 --grid c=0.1 --out runs/first"
+    assert dqnpro(f"sweep small-period --slurm {narrowed} -- {FLAGS}") == "submitted job 7: 2 runs\n"
+    Path("queue").write_text("")  # the tasks were cancelled
+    Path("runs/first").rename("runs/paper")
     assert str(Path("site/dqn_gym.py").resolve()) in Path("runs/paper/study.json").read_text()
-    assert "1 queued" in dqnpro("status runs/paper")
-    Path("queue").write_text("")  # the task was cancelled
-    assert dqnpro("resume runs/paper").startswith("1 runs, 1 finished")
+    assert "2 new" in dqnpro("status runs/paper")
+    assert dqnpro("resume runs/paper").startswith("2 runs, 2 finished")
     dqnpro("report runs/paper --out figures")
     dqnpro("rerun figures/runs.csv --out again")
-    first, again = (RunFolder(*find_runs(Path(out))).final_score() for out in ("runs/paper", "again"))
-    assert first == again > 0
+    first, again = ([RunFolder(x).final_score() for x in find_runs(Path(out))] for out in ("runs/paper", "again"))
+    assert first == again and min(first) > 0
 
     old = next(x for x in originals() if str(x) == "dqn_gym.py of 0.3.0")
     Path("mine.py").write_text(old.source)

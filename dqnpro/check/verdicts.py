@@ -25,16 +25,12 @@ LIMITS = (
 
 def check(script: Script, flags: list[str], waived: set[str], as_parent: list[str] | None) -> bool:
     """Whether no claim failed. `as_parent` has the flags with which the copy should equal its parent."""
-    if not all(hasattr(script.module, name) for name in NAMES):
-        raise BadInput(f"{script.path} is not a copy of an agent; `dqnpro upgrade` brings an older copy forward")
+    script.require(*NAMES)
     parent = find_parent(read_text(script.path))
     added_flags = [flag for flag in script.flags if parent and not added.has_flag(parent.source, flag)]
     for name in sorted(waived - {*CLAIMS, *added_flags}):
         raise BadInput(f"--waive {name}: there is no such claim; choose from {', '.join([*CLAIMS, *added_flags])}")
-    try:
-        game = watch.game_of(script.module, [*flags, *(as_parent or [])], TINY)
-    except ValueError as error:
-        raise BadInput(error) from error
+    game = script.call(watch.game_of, [*flags, *(as_parent or [])], TINY)
 
     print(f"{script.path.name} on {game}: runs of {STEPS} steps on the CPU, some stopped after step {STOP}")
     if parent and not parent.is_current:

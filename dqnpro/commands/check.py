@@ -5,7 +5,6 @@ import shlex
 
 from dqnpro.check.claims import CLAIMS
 from dqnpro.check.verdicts import check
-from dqnpro.scripts import children
 from dqnpro.scripts.script import find_script
 
 
@@ -27,5 +26,4 @@ def main(words: list[str]) -> int:
     options, flags = parser.parse_known_args(words[:split])
     flags = ["--batch-size", "4", *flags, *words[split + 1 :]]
     waived = {name.lstrip("-").replace("_", "-") for name in ",".join(options.waive).replace(",", " ").split()}
-    children.start_server()
     return 0 if check(find_script(options.script), flags, waived, options.same_as_parent) else 1

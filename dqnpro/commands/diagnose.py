@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from dqnpro.diagnose.folders import diagnose
-from dqnpro.scripts import children
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -15,5 +14,4 @@ def main(argv: list[str] | None = None) -> int:
     add("--script", action="append", default=[], type=Path, help="your agent, for the runs with its name; repeatable")
     add("--workers", type=int, metavar="N", help="how many runs to measure at once (default: one for each core)")
     options = parser.parse_args(argv)
-    children.start_server()
     return diagnose(options.folders, options.script, options.workers)

@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 from dqnpro.errors import BadInput
-from dqnpro.runs.folder import ENDED, tally
-from dqnpro.status.contents import Contents, ListedRun
+from dqnpro.runs.folder import ENDED
+from dqnpro.runs.states import about_runs, tally
+from dqnpro.status.contents import Contents
 from dqnpro.status.progress import GameProgress, cells_of
-from dqnpro.terminal import duration, print_table, shown
+from dqnpro.terminal import duration, print_table
 
 MOST_ROWS = 300  # a longer table is shown only on request
 
@@ -28,7 +29,8 @@ def row_of(cell: GameProgress) -> list[str]:
 
 
 def time_left(cells: list[GameProgress], contents: Contents) -> list[str]:
-    if not (seconds := [x for cell in cells for x in cell.seconds_left or []]):
+    seconds = [x for cell in cells for x in cell.seconds_left or []]
+    if not seconds:
         return []
     running = sum(entry.state == "running" for entry in contents.entries)
     at_once = running or min(contents.workers, len(seconds))
@@ -39,23 +41,6 @@ def time_left(cells: list[GameProgress], contents: Contents) -> list[str]:
     return [line if running else f"{line}; nothing is running now"]
 
 
-def about_runs(entries: list[ListedRun]) -> list[str]:
-    """The runs that need a look, and how far the running ones have got."""
-    lines = []
-    for entry in entries:
-        if entry.state in ("failed", "diverged"):
-            log = "/log" if "log" in entry.folder.files else ""
-            lines.append(f"{entry.state}: {shown(entry.folder.path)}{log}")
-    for entry in entries:
-        if entry.state == "running":
-            step = entry.folder.step()
-            share = f" of {entry.total:,} ({100 * step // entry.total}%)" if entry.total else ""
-            lines.append(f"running: {shown(entry.folder.path)}, step {step:,}{share}")
-    if shorter := sum("model.pt" in entry.folder.files and entry.state not in ENDED for entry in entries):
-        lines.append(f"note: {shorter} finished at fewer steps than are asked for, and count as unfinished")
-    return lines
-
-
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("dqnpro status", description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER", help="a study, a run, or a folder that holds either")
@@ -64,7 +49,8 @@ def main(argv: list[str] | None = None) -> int:
     if not options.folder.is_dir():
         raise BadInput(f"{options.folder} is not a folder")
     contents = Contents(options.folder.resolve())
-    if not (entries := contents.entries):
+    entries = contents.entries
+    if not entries:
         raise BadInput(f"there is no run in {options.folder}")
     print(tally([entry.state for entry in entries]), end="\n\n")
 
@@ -73,7 +59,7 @@ def main(argv: list[str] | None = None) -> int:
     cells = cells_of(entries, by_game)
     print_table(["method", "game"], ["seeds done", "step", "recent return", "steps/s", "time left"], map(row_of, cells))
 
-    lines = time_left(cells, contents) + contents.lines + about_runs(entries)
+    lines = time_left(cells, contents) + contents.lines + about_runs([(x.folder, x.state, x.total) for x in entries])
     for cell in cells:
         if cell.hit_step_limit:
             episodes = f"{cell.hit_step_limit} recent episodes of {cell.method} on {cell.game}"

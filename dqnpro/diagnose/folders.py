@@ -2,7 +2,6 @@
 
 import errno
 import json
-import os
 import sys
 from collections import Counter
 from collections.abc import Generator
@@ -18,6 +17,7 @@ from dqnpro.errors import BadInput
 from dqnpro.files import write_file
 from dqnpro.runs.folder import RunFolder, find_runs
 from dqnpro.scripts.children import Child, Crashed
+from dqnpro.scripts.processes import available_cores
 from dqnpro.scripts.script import load_script
 from dqnpro.scripts.trust import named_scripts, script_for
 
@@ -60,18 +60,20 @@ def start(path: Path, named: dict[str, Path]) -> Child | str:
         script = script_for(run.config["algorithm"], run.versions(), run.config["env_id"], named)
     except (BadInput, OSError) as error:
         return failed(path, error)
-    return Child(measure_run, script, models)
+    child = Child(script)
+    child.ask(measure_run, models)
+    return child
 
 
 def finish(path: Path, child: Child) -> str:
     try:
-        rows, warnings = child.result()
+        rows = child.answer()
         write_file(path / "diagnostics.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode())
     except (Crashed, OSError) as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):  # every other run would fail too
             raise OSError(f"cannot write {path / 'diagnostics.jsonl'}: {error.strerror}") from error
         return failed(path, error)
-    for warning in dict.fromkeys(warnings):
+    for warning in dict.fromkeys(child.warnings()):
         tqdm.write(f"{path}: {warning}", sys.stderr)
     return "measured"
 
@@ -109,10 +111,8 @@ def diagnose(folders: list[Path], scripts: list[Path], workers: int | None) -> i
         raise BadInput("--workers must be at least 1")
     runs, named = runs_in(folders), named_scripts(scripts)
     for path in named.values():
-        if not hasattr(load_script(path).module, "load_model"):
-            raise BadInput(f"--script {path} has no load_model; repeat its edits on a copy of version 0.3 or later")
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()  # a job has only its share
-    with closing(outcomes_of(runs, named, workers or cores or 1)) as outcomes:
+        load_script(path).require("load_model")
+    with closing(outcomes_of(runs, named, workers or available_cores())) as outcomes:
         counts = Counter(tqdm(outcomes, total=len(runs), unit="run", leave=False, disable=None))
     print("runs: " + ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items())))
     return 1 if counts["failed"] else 0

@@ -1,1 +1,1 @@
-"""How a study is run: by workers on this machine, on GPUs, or by Slurm. launch.py shows how the parts fit together."""
+"""How runs are started: by workers on this machine, on GPUs, or by Slurm. launch.py shows how the parts fit."""

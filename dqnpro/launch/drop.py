@@ -5,14 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from dqnpro.errors import BadInput
-from dqnpro.files import write_json
-from dqnpro.launch.launch import study_lock
+from dqnpro.runs.search import SearchRecord
 from dqnpro.scripts.script import short_name
 from dqnpro.study.jobs import folder_of
 from dqnpro.study.model import MethodSpec
-from dqnpro.study.queue import find_queued
+from dqnpro.study.queue import find_queued, study_lock
 from dqnpro.study.record import read_study, write_study
-from dqnpro.study.search import read_search
 from dqnpro.study.values import identity
 from dqnpro.terminal import show, shown
 
@@ -31,7 +29,8 @@ def drop(name: str, out: Path) -> int:
         assert study
         name = re.sub(r" \((trials|tuned)\)$", "", name)  # as `dqnpro status` marks the rows of a search
         dropped = [method for method in study.methods if identity(method.name) == identity(name)]
-        if not (dropped := dropped or [method for method in study.methods if method.script == short_name(Path(name))]):
+        dropped = dropped or [method for method in study.methods if method.script == short_name(Path(name))]
+        if not dropped:
             known = ", ".join(dict.fromkeys(method.name for method in study.methods))
             raise BadInput(f"{out} has no method or script '{name}'; its methods are {known}")
         names = {method.name for method in dropped}
@@ -40,9 +39,9 @@ def drop(name: str, out: Path) -> int:
         folders -= {path for method in kept for path in folders_of(method, out)}
         if any(path.parent in folders for path in find_queued(out)):
             raise BadInput(f"{name} has runs in a launch that is under way; stop that launch first")
-        if search := read_search(out):
-            search["methods"] = [method for method in search["methods"] if method["name"] not in names]
-            write_json(out / "search.json", search)
+        search = SearchRecord.read(out)
+        if search.methods:
+            replace(search, methods=[method for method in search.methods if method.name not in names]).write(out)
         write_study(out, replace(study, methods=kept))
     show(*(f"dropped: {name}" for name in sorted(names)))
     if stored := sorted(filter(Path.exists, folders)):

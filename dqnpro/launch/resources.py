@@ -1,12 +1,17 @@
-"""The options that say how to run: workers, GPUs and Slurm. `sweep`, `resume` and `rerun` share them."""
+"""What runs are given: workers, cores, GPUs, and Slurm's options."""
 
 import argparse
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from dqnpro.errors import BadInput
-from dqnpro.study.values import split
+from dqnpro.scripts.processes import available_cores
+
+SBATCH_OPTIONS = ["--array -a", "--time -t", "--cpus-per-task -c", "--cpus-per-gpu", "--gres"]
+SBATCH_OPTIONS += ["--gpus -G --gpus-per-node --gpus-per-task", "--mem", "--mem-per-cpu", "--mem-per-gpu"]
 
 
 @dataclass(frozen=True)
@@ -15,25 +20,56 @@ class Resources:
     gpus: list[str] = field(default_factory=list)  # each as a value of CUDA_VISIBLE_DEVICES
     slurm: bool = False
     sbatch: list[str] = field(default_factory=list)
-    environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
+    max_tasks: int | None = None
+    starts: bool = True  # false if the command only says what a launch would do
 
-    @classmethod
-    def of(cls, options: argparse.Namespace, here: bool = True) -> "Resources":
-        """Call this before any script is loaded, since one may change the environment.
-        If nothing is to run `here`, the GPUs are not compared with this machine's."""
-        environment = {name: value for name, value in os.environ.items() if name != "NAMED_SWEEPS"}
-        gpus = split(",".join(options.gpus))
-        workers = (len(gpus) or 1) if options.workers is None else options.workers
-        if not all(re.fullmatch(r"\d+|(GPU|MIG)-[\w/-]+", gpu) for gpu in gpus):
-            raise BadInput(f"--gpus takes numbers or UUIDs, as `nvidia-smi -L` lists them, not '{','.join(gpus)}'")
-        if gpus and options.slurm:
-            raise BadInput("--gpus is for one machine; with --slurm use --sbatch --gres=gpu:1")
-        if not 1 <= workers <= 9999:
-            raise BadInput(f"--workers must be from 1 to 9999, not {workers}")
-        if gpus and here:
-            gpus = find_cards(gpus, environment.get("CUDA_VISIBLE_DEVICES"))
-            environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # as nvidia-smi; CUDA puts the fastest first
-        return cls(workers, gpus, options.slurm, options.sbatch, environment)
+    @property
+    def submits(self) -> bool:
+        return self.slurm and self.starts
+
+    @cached_property
+    def asked(self) -> argparse.Namespace:
+        """The user's options for sbatch that bear on ours."""
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        for names in SBATCH_OPTIONS:
+            parser.add_argument(*names.split(), nargs="?")
+        return parser.parse_known_args(self.sbatch)[0]
+
+    def threads(self, runs: int) -> int:
+        """Each run's share of the cores. `runs` includes those that have ended, so a relaunch gives the same share."""
+        return share_of_cores(min(self.workers, runs), self.task_cpus() if self.slurm else None)
+
+    def task_gpus(self) -> int:
+        gres = [entry for entry in (self.asked.gres or "").split(",") if entry.startswith("gpu")]
+        counts = [entry.rpartition(":")[2] for entry in ([self.asked.gpus] if self.asked.gpus else gres)]
+        return sum(int(count) if count.isdecimal() else 1 for count in counts)
+
+    def task_cpus(self) -> int:
+        with suppress(ValueError):  # sbatch will say what is wrong
+            return self.task_gpus() * int(self.asked.cpus_per_gpu or 0) or int(self.asked.cpus_per_task or self.workers)
+        return self.workers
+
+    def task_memory(self) -> int | None:
+        """The bytes that each Slurm task asks for, if its options say."""
+        counts = {"mem": 1, "mem_per_cpu": self.task_cpus(), "mem_per_gpu": self.task_gpus()}
+        for option, count in counts.items():
+            if size := re.fullmatch(r"(\d+)([KMGT]?)B?", (getattr(self.asked, option) or "").upper()):
+                return int(size[1]) * 1024 ** " KMGT".index(size[2] or "M") * count or None  # 0 is the whole node
+        return None
+
+    def time_limit(self) -> float | None:
+        """In seconds, from sbatch's --time: minutes, minutes:seconds, hours:minutes:seconds, or days-hours[:...]."""
+        text = self.asked.time or os.environ.get("SBATCH_TIMELIMIT", "")
+        if not (parts := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text.strip())):
+            return None
+        numbers = list(map(int, parts[2].split(":")))
+        units = (3600, 60, 1) if parts[1] or len(numbers) == 3 else (60, 1)
+        return 86400 * int(parts[1] or 0) + sum(x * unit for x, unit in zip(numbers, units, strict=False)) or None
+
+
+def share_of_cores(runs: int, cores: int | None = None) -> int:
+    cores = cores or int(os.environ.get("SLURM_CPUS_PER_TASK") or available_cores())
+    return min(max(1, cores // max(1, runs)), 4)  # the most that an agent takes by itself
 
 
 def find_cards(gpus: list[str], listed: str | None) -> list[str]:
@@ -51,37 +87,3 @@ def find_cards(gpus: list[str], listed: str | None) -> list[str]:
         meanings = f"card {','.join(gpus)} or, by position, card {','.join(cards)}"
         raise BadInput(f"under {setting}, {option} could mean {meanings}; unset that variable, and name the card")
     return cards
-
-
-def not_empty(text: str) -> str:
-    if not text.strip(", "):
-        raise argparse.ArgumentTypeError("needs a value")
-    return text
-
-
-def add_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("how to run").add_argument
-    add("--workers", type=int, metavar="N", help="runs at once, or in each Slurm task (default 1, or one for each GPU)")
-    add("--gpus", type=not_empty, action="append", default=[], metavar="LIST", help="GPUs to use, by number or UUID")
-    add("--slurm", action="store_true", help="submit the runs as Slurm job arrays")
-    about = "an option for sbatch, as in --sbatch --gres=gpu:1; repeatable"
-    add("--sbatch", type=not_empty, action="append", default=[], metavar="OPTION", help=about)
-
-
-def parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
-    """The options, with the words after -- as `extra`. A mistake is one line."""
-    own, words = [], iter(argv)
-    for word in words:
-        if word == "--":
-            break
-        own.append(f"--sbatch={next(words, '')}" if word == "--sbatch" else word)  # its value looks like an option
-    parser.allow_abbrev = parser.exit_on_error = False
-    try:
-        options, unknown = parser.parse_known_args(own)
-    except argparse.ArgumentError as error:
-        raise BadInput(str(error)) from error
-    if unknown:
-        sweep_advice = "lists take commas, and flags for the agents go after --"
-        raise BadInput(f"'{unknown[0]}' is not an option; {sweep_advice if 'algos' in options else 'see --help'}")
-    options.extra = list(words)
-    return options

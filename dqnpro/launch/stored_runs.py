@@ -13,7 +13,7 @@ from dqnpro.runs.folder import find_runs
 from dqnpro.runs.reader import try_run
 from dqnpro.runs.run import Run
 from dqnpro.study.jobs import run_name
-from dqnpro.study.values import split
+from dqnpro.study.values import split, whole_numbers
 from dqnpro.terminal import say
 
 
@@ -27,8 +27,9 @@ def read_runs(path: Path) -> dict[Run, str]:
     """Each run with the name that a report gave its method, if any."""
     if not path.exists():
         raise BadInput(f"there is no folder or file {path}")
-    if path.is_dir() and (folders := find_runs(path)):
-        results = {folder: try_run(folder, 1, ()) for folder in folders}
+    folders = find_runs(path)
+    if folders:
+        results = {folder: try_run(folder, 1, None) for folder in folders}
         say(*(f"note: {folder}: {remarks[0]}" for folder, (run, remarks) in results.items() if not run))
         return {run: "" for run, _ in results.values() if run}
     table = path / "runs.csv" if path.is_dir() else path
@@ -48,17 +49,24 @@ def read_sources(path: Path) -> list[Source]:
     for run, method in read_runs(path).items():
         name = folder_name(run)
         names = itertools.chain([name], (f"{name}-{i}" for i in itertools.count(2)))
-        place = next(place for x in names if (place := Path(x, run_name(run.game, run.seed))) not in sources)
+        places = (Path(x, run_name(run.game, run.seed)) for x in names)
+        place = next(place for place in places if place not in sources)
         sources[place] = Source(run, method or name, place)
     if not sources:
         raise BadInput(f"no run can be read in {path}")
     return list(sources.values())
 
 
+def holds_any(out: Path, sources: list[Source]) -> bool:
+    """Whether a rerun would go where its stored run lies."""
+    return out.is_dir() and any(x.run.folder.resolve().is_relative_to(out / x.place) for x in sources)
+
+
 def keep(sources: list[Source], option: str, wanted: list[str], names: Callable[[Source], list[str]]) -> list[Source]:
     """The sources that have one of the wanted names, in any case. A name that none has is taken for a typo."""
     known = {name.lower() for source in sources for name in names(source)}
-    if missing := [name for name in wanted if name.lower() not in known]:
+    missing = [name for name in wanted if name.lower() not in known]
+    if missing:
         choices = "; ".join(dict.fromkeys(names(source)[0] for source in sources))
         raise BadInput(f"{option}: none of the chosen runs has '{missing[0]}'; they have {choices}")
     asked = {name.lower() for name in wanted}
@@ -77,4 +85,5 @@ def narrowed(sources: list[Source], methods: list[str], games: list[str], seeds:
     for name in split(",".join(games)):
         wanted += [game for game in SUITES.get(name.lower(), []) if game in played] or [name]
     sources = keep(sources, "--games", wanted, lambda x: [x.run.game])
-    return keep(sources, "--seeds", split(",".join(seeds)), lambda x: [str(x.run.seed)])
+    wanted = list(map(str, whole_numbers("seeds", ",".join(seeds))))
+    return keep(sources, "--seeds", wanted, lambda x: [str(x.run.seed)])

@@ -1,17 +1,20 @@
-"""What a run cost, and on which hardware. The launcher adds lines to the run's compute.jsonl as the run goes."""
+"""What a run cost, and on which hardware. A launched run adds lines to its compute.jsonl, and they add up."""
 
 import json
+import os
 import platform
-import subprocess
-from collections.abc import Iterable
-from contextlib import suppress
-from functools import cache
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from dqnpro.runs.folder import RunFolder
 
 FILE = "compute.jsonl"
+INTERVAL = 60.0  # seconds between records, or a tenth of the time so far if that is longer
 
 
 class Compute(NamedTuple):
@@ -21,7 +24,6 @@ class Compute(NamedTuple):
     hardware: tuple[str, ...]  # the models of its processors and GPUs
 
 
-@cache
 def processor_name() -> str:
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():
@@ -30,23 +32,37 @@ def processor_name() -> str:
     return f"{platform.machine()} processor"
 
 
-@cache
-def gpu_name(card: str) -> str:
-    command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", f"--id={card}"]
-    with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout.strip()
-    return "unnamed GPU"
+def cards_in_use() -> list[str]:
+    """The names of the GPUs on which this process has allocated memory."""
+    cuda = sys.modules.get("torch.cuda")
+    if not (cuda and cuda.is_initialized()):
+        return []
+    return [cuda.get_device_name(card) for card in range(cuda.device_count()) if cuda.max_memory_reserved(card)]
 
 
-def record(folder: Path, wall_seconds: float, cpu_seconds: float, gpu: str | None, sharers: int) -> None:
-    """`gpu` is the card that the run was given, and `sharers` the number of runs that use one card at a time."""
-    device = RunFolder(folder).config.get("device")  # an agent takes a GPU by itself, and may refuse one too
-    on_gpu = str(device).startswith("cuda") if device else gpu is not None
-    hardware = (processor_name(), gpu_name(gpu or "0")) if on_gpu else (processor_name(),)
-    seconds = (wall_seconds, cpu_seconds, wall_seconds / sharers if on_gpu else 0.0)
-    wall, cpu, share = (round(x, 2) for x in seconds)
-    with (folder / FILE).open("a") as file:
-        print(json.dumps(Compute(wall, cpu, share, hardware)._asdict()), file=file)
+@contextmanager
+def recording(folder: Path, runs_per_card: int) -> Iterator[None]:
+    """Records the time of this process as it goes, so that little is lost if it is killed."""
+    has_ended, began = threading.Event(), time.monotonic()
+
+    def keep_recording() -> None:
+        wall_before, cpu_before, is_last = 0.0, 0.0, False
+        while not is_last:
+            is_last = has_ended.wait(max(INTERVAL, wall_before / 10))
+            wall, cpu, cards = time.monotonic() - began, sum(os.times()[:4]), cards_in_use()
+            seconds = [wall - wall_before, cpu - cpu_before, (wall - wall_before) / runs_per_card * len(cards)]
+            record = Compute._make([*(round(x, 2) for x in seconds), (processor_name(), *cards)])
+            with suppress(OSError):  # a full disk is for the run to report
+                file.write(f"{json.dumps(record._asdict())}\n".encode())
+            wall_before, cpu_before = wall, cpu
+
+    with (folder / FILE).open("ab", buffering=0) as file:
+        (recorder := threading.Thread(target=keep_recording)).start()
+        try:
+            yield
+        finally:
+            has_ended.set()
+            recorder.join()
 
 
 def total(parts: Iterable[Compute]) -> Compute:
@@ -60,9 +76,6 @@ def total(parts: Iterable[Compute]) -> Compute:
 
 
 def recorded(folder: RunFolder) -> Compute | None:
-    """The sum of a run's records, or None if the launcher recorded none. A line that a kill tore is skipped."""
-    records = []
-    for line in (folder.path / FILE).read_bytes().splitlines() if FILE in folder.files else []:
-        with suppress(ValueError, TypeError):
-            records.append(Compute(**json.loads(line)))
+    """The sum of a run's records, or None if it has none."""
+    records = [Compute(**record) for record in folder.records(FILE) if record.keys() == set(Compute._fields)]
     return total(records) if records else None

@@ -12,7 +12,6 @@ import fcntl
 import json
 import math
 import os
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -54,7 +53,8 @@ class Log(NamedTuple):
         """The rows that have this metric, from the last one backwards. Each is parsed only when it is asked for."""
         key = json.dumps(metric)
         for line in reversed(self.lines):
-            if key in line and metric in (row := json.loads(line)):
+            row = json.loads(line) if key in line else {}
+            if metric in row:
                 yield row
 
     def latest(self, metric: str) -> Iterator[Any]:
@@ -71,18 +71,21 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path, self.config_bytes, self.files = path, b"", frozenset[str]()
+        self.error = ""  # why it cannot be read
         # The config comes first: a run that is being made longer moves its model away, and then changes its total.
         with suppress(OSError), open(f"{path}/config.json", "rb", buffering=0) as file:
             self.config_bytes = file.read()
-        with suppress(FileNotFoundError):
+        try:
             self.files = frozenset(os.listdir(path))
+        except OSError as error:
+            self.error = "" if isinstance(error, FileNotFoundError) else str(error.strerror)
 
     @cached_property
     def config(self) -> Config:
         """Empty if there is no config.json, or if it holds no JSON object. Any script may have written it."""
         with suppress(ValueError):
-            if isinstance(config := json.loads(self.config_bytes), dict):
-                return config
+            config = json.loads(self.config_bytes)
+            return config if isinstance(config, dict) else {}
         return {}
 
     def checked_config(self) -> Config:
@@ -117,7 +120,9 @@ class RunFolder:
         return False
 
     def state(self, total: int | None = None, queued: bool = False) -> str:
-        """One of STATES. `queued` says that a launch which is under way has this run on its list."""
+        """One of STATES, or "unreadable". `queued` says that a launch under way has this run on its list."""
+        if self.error:
+            return "unreadable"
         if ending := self.ending(total):
             return ending
         if any(is_locked(self.path / name) for name in self.files & {"log", ".lock"}):  # the launcher's, the agent's
@@ -140,7 +145,7 @@ class RunFolder:
 
     def step(self) -> int:
         """How far the log has got, or 0 if it does not say. Any script may have written it."""
-        with suppress(ValueError, TypeError):
+        with suppress(OSError, ValueError, TypeError):
             return self.log(TAIL_BYTES).step
         return 0
 
@@ -200,9 +205,8 @@ class RunFolder:
 
     def threads(self) -> int | None:
         """The thread count that it trained with. The launcher's file is newer than the config if a run began again."""
-        if "threads" in self.files and (text := (self.path / "threads").read_text().strip()).isdecimal():
-            return int(text)
-        return self.config.get("threads")
+        text = (self.path / "threads").read_text().strip() if "threads" in self.files else ""
+        return int(text) if text.isdecimal() else self.config.get("threads")
 
 
 def is_locked(path: Path) -> bool:
@@ -235,9 +239,3 @@ def is_kept_code(name: str, neighbours: Collection[str]) -> bool:
 
 def find_runs(root: Path) -> list[Path]:
     return [folder for folder, files in folders_in(root) if "config.json" in files]
-
-
-def tally(states: Collection[str]) -> str:
-    """The line of counts that a sweep and its status begin with."""
-    count = Counter(states)
-    return ", ".join([f"{len(states)} runs", *(f"{count[state]} {state}" for state in STATES)])

@@ -1,80 +1,65 @@
-"""Runs an agent's code in a process of its own, where nothing is left over from an earlier run."""
+"""Loads an agent in a process of its own, and calls functions on it there."""
 
-import functools
 import io
 import multiprocessing
 import os
 import signal
-import tempfile
+import sys
 import traceback
+import types
 from collections.abc import Callable
-from contextlib import chdir, closing, redirect_stderr, redirect_stdout
-from multiprocessing import forkserver, util
+from contextlib import closing, redirect_stderr, redirect_stdout, suppress
 from multiprocessing.connection import Connection
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, TypeVar
-from unittest import mock
 
-from dqnpro.scripts.script import ROOT, load_script
+from dqnpro.errors import BadInput
+from dqnpro.scripts.processes import fork
 
-# These take seconds to import, so a server imports them once and every child is a fork of that server.
-LIBRARIES = ["torch._dynamo", "stable_baselines3", "ale_py", "cv2", "pydantic.type_adapter", "tyro", "filelock"]
-CONTEXT = multiprocessing.get_context("forkserver")
-LONGEST_TMPDIR = 64  # the server's socket goes there, and the whole path of a socket may have only about 100 bytes
+AGENT_NAMES = ("Args", "parse_args", "checked", "find_game", "flags_as_json", "FREE_FLAGS")
+INHERITED: set[str] = set()  # in a child: the modules that were imported before its script
 Result = TypeVar("Result")
 
 
-class Crashed(Exception):
-    """The child failed. The message says how, and where in the script."""
+class Crashed(BadInput):
+    """The script failed. The message says how, and where."""
 
 
 class Refused(Crashed):
     """The script raised its BadInput."""
 
 
-def start_server() -> None:
-    """Start the server, which imports the libraries in the background."""
-    os.environ["OMP_NUM_THREADS"] = "1"  # rounding depends on the count, and each core may have a process of its own
-    CONTEXT.set_forkserver_preload([__name__, *LIBRARIES])
-    if len(os.fsencode(tempfile.gettempdir())) > LONGEST_TMPDIR:
-        with mock.patch.object(tempfile, "tempdir", "/tmp"):
-            util.get_temp_dir()  # multiprocessing keeps this folder, and removes it at exit
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # children inherit this; on Ctrl-C, we end them ourselves
-    try:
-        with chdir(ROOT):  # the server imports from its current folder first, which must not be another checkout
-            forkserver.ensure_running()
-    finally:
-        signal.signal(signal.SIGINT, handler)
-
-
-@functools.cache
-def wait_for_server() -> None:
-    """Wait with an empty job. A real one would still start after we had been stopped, with nobody to end it."""
-    process = CONTEXT.Process()
-    process.start()
-    process.join()
-
-
 class Child:
-    """A process that computes function(the script's module, *arguments). `pipe` is readable once it has finished."""
+    """A process that computes function(the script's module, *arguments). `pipe` is readable once it has an answer.
 
-    def __init__(self, function: Callable[..., Any], script: Path, *arguments: Any) -> None:
-        wait_for_server()
-        self.pipe, theirs = multiprocessing.Pipe(duplex=False)
-        self.process = CONTEXT.Process(target=serve, args=(theirs, function, script, arguments))
-        with theirs:  # with our copy closed, the pipe ends when the child does
-            self.process.start()
+    It has one thread unless `variables` says otherwise, since rounding depends on the count.
+    """
 
-    def result(self) -> tuple[Any, list[str]]:
-        """The function's result, and the script's warnings. The rest of the script's output is dropped."""
+    def __init__(self, path: Path, cwd: str = ".", original: Path | None = None, **variables: str) -> None:
+        self.path, self.source = path, path.read_bytes()
+        self.output = ""  # what the script printed during the latest call
+        self.pipe, theirs = multiprocessing.Pipe()
+        os.register_at_fork(after_in_child=self.pipe.close)  # the child ends when ours, the only copy, is closed
+        Finalize(self, self.pipe.close, exitpriority=0)  # or multiprocessing would wait for the child at exit
+        variables = {"OMP_NUM_THREADS": "1"} | variables
+        with theirs:
+            self.process = fork(lambda: serve(theirs, path, self.source), path, original or path, cwd, variables)
+
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.pipe.send((function, arguments))
+
+    def answer(self) -> Any:
         try:
-            answer = self.pipe.recv()
-        except EOFError:
-            raise Crashed("its process was killed or crashed") from None
-        self.process.join()
+            answer, self.output = self.pipe.recv()
+        except (EOFError, ConnectionError):
+            raise Crashed(f"the process of {self.path.name} was killed or crashed") from None
         if isinstance(answer, BaseException):
             raise answer
         return answer
+
+    def warnings(self) -> list[str]:
+        return [line for line in self.output.splitlines() if line.startswith("warning: ")]
 
     def close(self) -> None:
         self.process.kill()
@@ -83,23 +68,49 @@ class Child:
 
 
 def in_child(function: Callable[..., Result], script: Path, *arguments: Any) -> tuple[Result, list[str]]:
-    with closing(Child(function, script, *arguments)) as child:
-        return child.result()
+    """The result of one call in a new process that sees no GPU, and the script's warnings."""
+    with closing(Child(script, CUDA_VISIBLE_DEVICES="")) as child:
+        child.ask(function, *arguments)
+        return child.answer(), child.warnings()
 
 
-def serve(pipe: Connection, function: Callable[..., Any], script: Path, arguments: tuple[Any, ...]) -> None:
+def serve(pipe: Connection, path: Path, source: bytes) -> None:
     """The child's side. The script's own exceptions become ours, because the parent could not unpickle them."""
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as messages:
-        module = load_script(script).module
-        try:
-            result = function(module, *arguments)
-            pipe.send((result, [line for line in messages.getvalue().splitlines() if line.startswith("warning: ")]))
-        except (module.Stopped, KeyboardInterrupt):
-            pipe.send(KeyboardInterrupt())
-        except module.BadInput as error:
-            pipe.send(Refused(str(error)))
-        except (Exception, SystemExit) as error:
-            pipe.send(Crashed(describe(error, script)))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent ends this process
+    INHERITED.update(sys.modules)
+    module = None
+    with suppress(EOFError, ConnectionError):
+        while True:
+            function, arguments = pipe.recv()
+            with redirect_stdout(io.StringIO()) as output, redirect_stderr(output):
+                try:
+                    module = module or load(path, source)
+                    answer = function(module, *arguments)
+                except BadInput as error:
+                    answer = error
+                except getattr(module, "Stopped", KeyboardInterrupt):
+                    answer = KeyboardInterrupt()
+                except getattr(module, "BadInput", ValueError) as error:
+                    answer = Refused(str(error))
+                except (Exception, SystemExit) as error:
+                    answer = Crashed(describe(error, path))
+            pipe.send((answer, output.getvalue()))
+
+
+def load(path: Path, source: bytes) -> types.ModuleType:
+    module = sys.modules["__script__"] = types.ModuleType("__script__")
+    module.__file__ = str(path)
+    try:
+        code = compile(source, path, "exec")
+        if b"__main__" in source:  # without that guard, importing it might train
+            exec(code, vars(module))
+    except (Exception, SystemExit) as error:
+        raise Crashed(f"cannot load {path} ({describe(error, path)})") from error
+    for name in AGENT_NAMES:
+        if name not in vars(module):
+            lacking = name if b"__main__" in source else '`if __name__ == "__main__"`'
+            raise Crashed(f"{path} is not a copy of an agent: it lacks {lacking}")
+    return module
 
 
 def describe(error: BaseException, script: Path) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 from dqnpro.errors import BadInput
 from dqnpro.runs.folder import RunFolder
 from dqnpro.runs.versions import our_scripts
-from dqnpro.scripts.script import ROOT
+from dqnpro.scripts.kept import ROOT
 
 
 def named_scripts(paths: list[Path]) -> dict[str, Path]:

@@ -1,14 +1,13 @@
 """Which runs a folder holds: those that its studies plan, those that are queued, and any others on disk."""
 
-import json
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from dqnpro.errors import BadInput
-from dqnpro.runs.folder import ENDED, TO_LAUNCH, RunFolder
+from dqnpro.runs.folder import ENDED, TO_LAUNCH, RunFolder, is_kept_code
+from dqnpro.runs.search import SearchRecord
 from dqnpro.study.queue import find_queued
 from dqnpro.study.record import read_study
 from dqnpro.study.survey import Survey
@@ -74,10 +73,9 @@ class Contents:
         if place in self.seen:
             return
         self.seen.add(place)
-        try:
-            folder = RunFolder(Path(place))
-        except OSError as error:
-            self.lines.append(f"note: {shown(Path(place))} is left out ({error.strerror})")
+        folder = RunFolder(Path(place))
+        if folder.error:
+            self.lines.append(f"note: {shown(folder.path)} is left out ({folder.error})")
             return
         if is_run(folder):
             if game_in(folder.path.name) or sweep is None or folder.path == self.root:  # not Breakout__1.bak
@@ -86,7 +84,7 @@ class Contents:
         if folder.files & SWEEP_FILES:
             self.add_sweep(sweep := folder.path)
         for inner in sorted(os.scandir(place), key=lambda inner: inner.name):
-            if inner.is_dir() and not inner.name.startswith("."):
+            if os.path.isdir(inner) and not (inner.name.startswith(".") or is_kept_code(inner.name, folder.files)):
                 self.visit(os.path.realpath(inner) if inner.is_symlink() else inner.path, sweep)
 
     def label(self, method: str, sweep: Path) -> str:
@@ -95,13 +93,15 @@ class Contents:
 
     def add_run(self, folder: RunFolder, sweep: Path | None, queued: bool = False) -> None:
         parent = folder.path.parent
-        if not (game := game_in(folder.path.name)):
+        game = game_in(folder.path.name)
+        if not game:
             method, game = name_from_config(folder), str(folder.config["env_id"])
         elif sweep and sweep in parent.parents:
             method = self.label(str(parent.relative_to(sweep)), sweep)
         else:
             method = str(parent.relative_to(self.root)) if self.root in parent.parents else parent.name
-        if is_left_out := sweep in self.studies:  # the study's own runs were added with it
+        is_left_out = sweep in self.studies  # the study's own runs were added with it
+        if is_left_out:
             method += " (not in the study)"
         self.entries.append(ListedRun(method, game, folder, folder.state(queued=queued), folder.total, is_left_out))
 
@@ -117,7 +117,8 @@ class Contents:
                 self.add_run(RunFolder(path), out, queued=True)
 
     def add_study(self, out: Path, queued: set[Path]) -> None:
-        if not (study := read_study(out)):
+        study = read_study(out)
+        if not study:
             self.lines += recorded_search(out)
             self.lines.append(f"note: {shown(out)} has no study.json, so runs that were never started are not counted")
             return
@@ -128,18 +129,17 @@ class Contents:
         self.test_runs_to_come += len(survey.awaiting_choice())
         holds_all = out.is_relative_to(self.root)
         methods = {name: self.label(name, out) for name in {run.job.method for run in survey.runs}}
+        searched = {method.name for method in survey.searched.values()}
         for job, folder, state in survey.runs:
             if holds_all or job.folder.is_relative_to(self.root):
                 self.seen.add(str(job.folder))
-                role = f" ({job.folder.parts[-3]})" if job.method in survey.searched else ""  # trials or tuned
+                role = f" ({job.folder.parts[-3]})" if job.method in searched else ""  # trials or tuned
                 self.entries.append(ListedRun(methods[job.method] + role, job.game, folder, state, job.total))
 
 
 def recorded_search(out: Path) -> list[str]:
     """How a search stood at its latest launch, if a release before 0.4 ran it."""
-    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        methods = [method for method in json.loads((out / "search.json").read_bytes())["methods"] if method["trials"]]
-        if all(method["chosen"] is not None for method in methods):
-            return [f"chosen from {len(x['trials'])} trials: {Path(x['test_folder']).name}" for x in methods]
-        return [f"search: no choice has been made yet among {sum(len(x['trials']) for x in methods)} trials"]
-    return []
+    methods = [method for method in SearchRecord.read(out).methods if method.trials]
+    if all(method.test_folder for method in methods):
+        return [f"chosen from {len(x.trials)} trials: {Path(x.test_folder or '').name}" for x in methods]
+    return [f"search: no choice has been made yet among {sum(len(x.trials) for x in methods)} trials"]

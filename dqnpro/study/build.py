@@ -6,21 +6,38 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from dqnpro.errors import BadInput
 from dqnpro.games import SUITES
-from dqnpro.scripts.script import Flag, Script, find_script
+from dqnpro.runs.search import SearchRecord
+from dqnpro.scripts.flags import Flag, flag_words
+from dqnpro.scripts.kept import Code
+from dqnpro.scripts.script import Script, find_script
 from dqnpro.study.jobs import jobs_of
-from dqnpro.study.model import MethodSpec, Search, Study, code_of
-from dqnpro.study.search import read_search, stored_trials
-from dqnpro.study.settings import args_of
+from dqnpro.study.model import MethodSpec, Search, Study
+from dqnpro.study.record import read_study
+from dqnpro.study.search import stored_trials
 from dqnpro.study.study_file import RunsLine, Setting, StudyFile, blaming
 from dqnpro.study.trials import draw_trials
-from dqnpro.study.values import SET_FOR_EACH_RUN, config_name, flag_of, flag_values, flag_words, read_range, split
+from dqnpro.study.values import (
+    MAX_RUNS,
+    SET_FOR_EACH_RUN,
+    check_commas,
+    config_name,
+    flag_of,
+    flag_values,
+    read_range,
+    split,
+    typed,
+    whole_numbers,
+)
+from dqnpro.terminal import say
 
-NOT_AXES = ("games", "seeds", "preset", "trials", "tune-games", "tune-seeds")
+FOR_A_SEARCH = ("trials", "tune-games", "tune-seeds")
+NOT_AXES = ("games", "seeds", "preset", *FOR_A_SEARCH)
+DEFAULT_ALGOS = ["dqn", "dqn_pro", "dqn_fr"]
 SEARCH_DEFAULTS = {"trials": "16", "tune-seeds": "100,101"}
-MAX_RUNS = 100_000
 
 
 @dataclass
@@ -35,38 +52,39 @@ class Request:
     extra: list[str] = field(default_factory=list)  # the words after --
     track: bool = False
 
+    @property
+    def names_nothing(self) -> bool:
+        return not (self.table.name or self.algos or self.given or self.extra)
+
 
 def read_games(script: Script, setting: Setting) -> list[str]:
-    """The games as the script spells them. One that has no `find_game` plays Atari."""
-    judge = script if hasattr(script.module, "find_game") else find_script("dqn")
+    """The games as the script spells them."""
     names = [game for name in split(setting.text) for game in SUITES.get(name.lower(), [name])]
     with blaming(setting.line):
         try:
-            return list(dict.fromkeys(map(judge.module.find_game, names)))
-        except ValueError as error:
+            return list(dict.fromkeys(map(script.game, names)))
+        except BadInput as error:
             raise BadInput(re.sub("^--env-id", "--games:", str(error))) from error
 
 
 def read_numbers(name: str, setting: Setting) -> list[int]:
     with blaming(setting.line):
-        if not all(map(str.isdecimal, split(setting.text))):
-            raise BadInput(f"--{name} takes whole numbers, not '{setting.text}'")
-    return [int(number) for number in split(setting.text)]
+        return whole_numbers(name, setting.text)
 
 
 def defaults(script: Script) -> dict[str, str]:
     """The settings of a sweep that names none. An agent that lacks the preset `pro` keeps its own, and its own game."""
     preset = script.flags.get("preset")
-    if script.is_agent and (preset is None or (preset.choices and "pro" not in preset.choices)):
-        return SEARCH_DEFAULTS | {"games": script.parsed().env_id, "seeds": "0"}
+    if preset is None or (preset.choices and "pro" not in preset.choices):
+        return SEARCH_DEFAULTS | {"games": script.game(), "seeds": "0"}
     return SEARCH_DEFAULTS | {"preset": "pro", "games": "Breakout", "seeds": "0"}
 
 
 def for_script(script: Script, settings: dict[str, Setting]) -> dict[str, Setting]:
-    """Without the shared settings whose flag the script lacks. A command may have flags that it does not annotate."""
+    """Without the shared settings whose flag the script lacks."""
     kept = {}
     for axis, setting in settings.items():
-        if axis in NOT_AXES or flag_of(axis) in script.flags or (setting.line and not script.is_agent):
+        if axis in NOT_AXES or flag_of(axis) in script.flags:
             kept[axis] = setting
         elif not setting.shared:
             raise BadInput(f"{setting.line}: {script.path.name} has no flag --{axis}")
@@ -77,9 +95,8 @@ class Builder:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.scripts: dict[str, Script] = {}
-        self.notes: list[str] = []
-        self.stored = read_search(request.out)
-        self.dimensions: list[str] = self.stored.get("dimensions", [])
+        self.stored = SearchRecord.read(request.out)
+        self.dimensions = self.stored.dimensions
         self.runs = 0
 
     def study(self) -> Study:
@@ -89,9 +106,13 @@ class Builder:
         self.dimensions = list(dict.fromkeys(self.dimensions + sorted(map(config_name, searched))))
         methods = [(method, row) for script, row, settings in rows for method in self.methods(script, row, settings)]
         check_distinct(methods)
-        codes = {name: code_of(script) for name, script in self.scripts.items()}
-        checked = [self.with_steps(method, row) for method, row in methods]
-        return Study(codes, checked, self.dimensions)
+        stored = read_study(self.request.out)  # the new copy of a script will serve its earlier methods too
+        every_method = [method for method, _ in methods] + (stored.methods if stored else [])
+        codes = {
+            name: script.code(game for method in every_method if method.script == name for game in method.games)
+            for name, script in self.scripts.items()
+        }
+        return Study(codes, [self.with_steps(x, codes[x.script], row) for x, row in methods], self.dimensions)
 
     def rows(self) -> Iterator[tuple[Script, RunsLine]]:
         """The table's rows that --algos keeps, and then a row for each of its scripts that has none."""
@@ -102,7 +123,8 @@ class Builder:
                 listed.append((find_script(row.script, table.folder), row))
         as_written = {row.script: script for script, row in listed}
         as_written |= {script.name: script for script, _ in listed}
-        if not (algos := self.request.algos or ([] if table.name else ["dqn", "dqn_pro", "dqn_fr"])) and not listed:
+        algos = self.request.algos or ([] if table.name else DEFAULT_ALGOS)
+        if not (algos or listed):
             raise BadInput(f"the sweep {table.name} has no `runs` line, so there is nothing to run")
         chosen = list(dict.fromkeys(as_written.get(algo) or find_script(algo) for algo in algos))
         unlisted = [(script, table.row(script.name, {})) for script in chosen if script not in as_written.values()]
@@ -131,12 +153,18 @@ class Builder:
             if axis not in searched:
                 raise BadInput(f"--search: none of these methods has a number --{axis} to search")
         for axis in request.given:
-            if axis in ("trials", "tune-seeds", "tune-games") and not searched:
+            if axis in FOR_A_SEARCH and not searched:
                 raise BadInput(f"--{axis} is for a search; add --search FLAG=LOW:HIGH")
             if axis not in NOT_AXES and not any(flag_of(axis) in script.flags for script, _, _ in rows):
                 if axis not in ("c", "kappa"):
                     raise BadInput(f"none of these agents has --{axis}")
-                self.notes.append(f"note: none of these agents has --{axis}")
+                say(f"note: none of these agents has --{axis}")
+        for row in request.table.rows:
+            for axis in row.settings.keys() & FOR_A_SEARCH:
+                lines = request.table.rows if row.settings[axis].shared else [row]
+                texts = [x.text for line in lines for name, x in line.settings.items() if name not in NOT_AXES]
+                if not (request.searched or any(":" in text for text in texts)):
+                    raise BadInput(f"{row.settings[axis].line}: {axis} is for a search; add a range, FLAG=LOW:HIGH")
         scripts = [*self.scripts.values(), *(find_script(x.script, request.table.folder) for x in request.table.rows)]
         for axis, setting in (request.table.every_run | request.table.unless_given).items():
             if not any(for_script(script, {axis: setting}) for script in scripts):
@@ -146,7 +174,7 @@ class Builder:
         """One method for each combination of the row's axes."""
         games, seeds = read_games(script, settings["games"]), read_numbers("seeds", settings["seeds"])
         lists = {axis: values_of(script, axis, settings[axis]) for axis in sorted(settings.keys() - NOT_AXES)}
-        ranges = ranges_in(script, settings)
+        ranges, label = ranges_in(script, settings), label_of(script, row, lists)
         for combination in itertools.product(*lists.values()):
             values = dict(zip(lists, combination, strict=True))
             flags = self.flags(script, row, settings, values)
@@ -155,9 +183,8 @@ class Builder:
             by_game = dict.fromkeys(games, seeds)
             method = MethodSpec(script.name, values, flags, self.request.extra, names_runs, os.getcwd(), by_game)
             self.count(len(games) * len(seeds))
-            if own := {axis: bounds for axis, bounds in ranges.items() if ":" in values[axis]}:
-                method = replace(method, search=self.search(method, own, settings, row))
-            yield method
+            own = {axis: bounds for axis, bounds in ranges.items() if ":" in values[axis]}
+            yield replace(method, search=self.search(method, own, settings, row) if own else None, label=label)
 
     def flags(
         self, script: Script, row: RunsLine, settings: dict[str, Setting], values: dict[str, str]
@@ -167,9 +194,11 @@ class Builder:
         for axis, setting in for_script(script, row.unless_given).items():
             if axis in NOT_AXES and axis != "preset":
                 raise BadInput(f"{setting.line}: {axis} is not a flag of the agent; set it with every_run")
+            with blaming(setting.line):
+                check_commas(axis, setting.text, script.flags.get(flag_of(axis), Flag()), is_one_value=True)
             if flag_of(axis) not in flag_values(self.request.extra):
                 texts.setdefault(flag_of(axis), setting.text)
-        flags = {flag: flag_words(flag, text, script.flags.get(flag, Flag()).several) for flag, text in texts.items()}
+        flags = {x: flag_words(x, typed(text, script.flags.get(x, Flag()).several)) for x, text in texts.items()}
         if self.request.track:
             flags["track"] = ["--track", "--wandb-group", self.request.table.name or self.request.out.name]
         return flags
@@ -190,7 +219,7 @@ class Builder:
             for game, seed in itertools.product(games, seeds):
                 if seed in method.seeds.get(game, []):
                     raise BadInput(f"{game} with seed {seed} would both tune and test; change --tune-seeds or --seeds")
-            kept = stored_trials(self.stored, method)[:count]
+            kept = stored_trials(self.stored, method.name)[:count]
             whole = {axis for axis in ranges if script.flags[flag_of(axis)].number is int}
             return Search(ranges, kept + draw_trials(ranges, whole, self.dimensions, len(kept), count), games, seeds)
 
@@ -199,24 +228,21 @@ class Builder:
         if self.runs > MAX_RUNS:
             raise BadInput(f"a sweep may have at most {MAX_RUNS:,} runs, and this one has more")
 
-    def with_steps(self, method: MethodSpec, row: RunsLine) -> MethodSpec:
+    def with_steps(self, method: MethodSpec, code: Code, row: RunsLine) -> MethodSpec:
         """Asks an agent for the length of its runs, which also checks the method's flags."""
-        script = self.scripts[method.script]
-        if not script.is_agent:
-            return method
-        games = [*method.seeds, *(method.search.games if method.search else [])]
-        example = replace(method.trials()[0] if method.search else method, seeds={game: [0] for game in games})
-        steps, args = {}, None
-        for job in jobs_of(example, code_of(script), self.request.out):
-            if args is None or "preset" not in method.flags:  # with a preset, the game changes no setting
+        seeds = {game: method.seeds.get(game, [0])[:1] for game in method.games}
+        example = replace(method.trials()[0] if method.search else method, seeds=seeds)
+        steps, settings = {}, None
+        for job in jobs_of(example, code, self.request.out):
+            if settings is None or "preset" not in method.flags:  # with a preset, the game changes no setting
                 try:
-                    args = args_of(script, job)
+                    settings = job.ask(self.scripts[method.script].settings)
                 except BadInput as error:
                     with blaming(line_to_blame(str(error), row, self.request)):
                         raise
-            if method.search and getattr(args, "eval_episodes", None) == 0:
+            if method.search and settings.get("eval_episodes") == 0:
                 raise BadInput("a search chooses by the final evaluation, so --eval-episodes cannot be 0")
-            steps[job.game] = args.total_timesteps
+            steps[job.game] = settings["total_timesteps"]
         return replace(method, steps=steps)
 
 
@@ -232,14 +258,26 @@ def check_distinct(methods: list[tuple[MethodSpec, RunsLine]]) -> None:
 
 
 def values_of(script: Script, axis: str, setting: Setting) -> list[str]:
-    return split(setting.text, script.flags.get(flag_of(axis), Flag()).several)
+    flag = script.flags[flag_of(axis)]
+    with blaming(setting.line):
+        check_commas(axis, setting.text, flag, is_one_value=setting.fixed)
+    return split(setting.text, flag.several)
+
+
+def label_of(script: Script, row: RunsLine, lists: dict[str, list[str]]) -> dict[str, Any] | None:
+    """The flags that follow a label are those that its line varies, even if an option has narrowed them."""
+    if not row.label:
+        return None if row.label is None else {}
+    written = {axis: values_of(script, axis, row.settings[axis]) for axis in lists.keys() & row.settings.keys()}
+    varied = [axis for axis, values in lists.items() if len({*values, *written.get(axis, [None])}) > 1]
+    return {"label": row.label, "flags": list(map(config_name, varied))}
 
 
 def ranges_in(script: Script, settings: dict[str, Setting]) -> dict[str, tuple[float, float]]:
     """A value with a colon is a range, if its flag takes one number."""
     ranges = {}
     for axis in sorted(settings.keys() - NOT_AXES):
-        if script.flags.get(flag_of(axis), Flag()).number:
+        if script.flags[flag_of(axis)].number:
             texts = [value for value in values_of(script, axis, settings[axis]) if ":" in value]
             with blaming(settings[axis].line):
                 if len(texts) > 1:

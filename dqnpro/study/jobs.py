@@ -1,15 +1,16 @@
 """From methods to their runs, each with its folder and its command."""
 
 import sys
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import NamedTuple
 
-from dqnpro.runs.folder import RunFolder
-from dqnpro.study.model import Code, MethodSpec
+from dqnpro.errors import BadInput
+from dqnpro.runs.folder import TO_LAUNCH, RunFolder
+from dqnpro.scripts.children import Result
+from dqnpro.scripts.kept import Code
+from dqnpro.study.model import MethodSpec
 from dqnpro.study.values import escaped, flag_values, identity
-
-GPU_PROBE = "import torch; torch.zeros(1, device='cuda').add(1).item()"
-FROZEN = Path(__file__).parents[1] / "launch" / "frozen.py"
 
 
 class Job(NamedTuple):
@@ -20,33 +21,47 @@ class Job(NamedTuple):
     flags: tuple[str, ...]
     game: str
     seed: int
+    copy: Path  # of the script, among the kept code
     total: int | None = None  # the steps that the run is to have
     method: str = ""
     cwd: str = "."
-    copy: Path | None = None  # the stored code to execute; without one, the script itself is run
     threads: int | None = None  # without it, the run gets its share of the cores
 
-    def command(self) -> list[str]:
-        script = ["-P", str(FROZEN), str(self.copy), self.code.path] if self.copy else [self.code.path]
-        own = ["--env-id", self.game, "--seed", str(self.seed), "--run-dir", str(self.folder)]
-        return [sys.executable, *script, *self.flags, *own]
-
-    def commands(self, on_gpu: bool) -> list[list[str]]:
-        """What to run, in turn. A run that is given a GPU must use it, unless the user has chosen a device."""
+    def words(self, on_gpu: bool) -> tuple[str, ...]:
+        """A run that is given a GPU must use it, unless the user has chosen a device."""
         given = flag_values(self.flags)
-        if not on_gpu or "device" in given or given.get("cuda", "").lower() == "false" or self.code.device == "other":
-            return [self.command()]
-        if self.code.device == "flag":
-            return [[*self.command(), "--device", "cuda"]]
-        return [[sys.executable, "-c", GPU_PROBE], self.command()]
+        has_chosen = "device" in given or given.get("cuda", "").lower() == "false"
+        return (*self.flags, "--device", "cuda") if on_gpu and self.code.is_agent and not has_chosen else self.flags
+
+    def command(self, script: Path, on_gpu: bool) -> list[str]:
+        own = ["--env-id", self.game, "--seed", str(self.seed), "--run-dir", str(self.folder)]
+        return [sys.executable, str(script), *self.words(on_gpu), *own]
+
+    def ask(self, question: Callable[..., Result]) -> Result:
+        """Calls a method of Script. An agent may refuse a setting for new runs, and still go on with a stored one."""
+        try:
+            return question(self.flags, self.game)
+        except BadInput:
+            if not (self.folder / "config.json").exists():
+                raise
+        return question(self.flags, self.game, seed=self.seed, run_dir=self.folder)
 
 
 class Planned(NamedTuple):
-    """A run of a study, as it was when its folder was read."""
+    """A job, and its run as it was when the folder was read."""
 
     job: Job
     folder: RunFolder
     state: str
+
+    @classmethod
+    def of(cls, job: Job, queued: Container[Path]) -> "Planned":
+        folder = RunFolder(job.folder)
+        return cls(job, folder, folder.state(job.total, job.folder in queued))
+
+
+def left(runs: list[Planned]) -> list[Job]:
+    return [run.job for run in runs if run.state in TO_LAUNCH]
 
 
 def folder_of(method: MethodSpec, out: Path) -> Path:
@@ -69,7 +84,7 @@ def jobs_of(method: MethodSpec, code: Code, out: Path, name: str = "") -> list[J
         words += ["--exp-name", exp_name.encode(errors="replace")[:150].decode(errors="ignore")]
     flags, name, copy = (*words, *method.extra), name or method.name, code.copy_in(out)
     return [
-        Job(folder / run_name(game, seed), code, flags, game, seed, method.steps.get(game), name, method.cwd, copy)
+        Job(folder / run_name(game, seed), code, flags, game, seed, copy, method.steps.get(game), name, method.cwd)
         for game, seeds in method.seeds.items()
         for seed in seeds
     ]

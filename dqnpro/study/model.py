@@ -1,38 +1,13 @@
 """A study is a list of methods and the code that they run. These types are what study.json holds."""
 
-import hashlib
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Literal
+from typing import Any
 
-from dqnpro.runs.versions import version
-from dqnpro.scripts.script import Script
-from dqnpro.study.values import escaped, flag_of, flag_words, spelling
+from dqnpro.scripts.flags import flag_words
+from dqnpro.scripts.kept import Code
+from dqnpro.study.values import escaped, flag_of, identity, spelling
 
 Values = dict[str, int | float]  # a trial's value for each searched axis
-
-
-@dataclass(frozen=True)
-class Code:
-    """A script as it was when it was launched."""
-
-    name: str
-    path: str
-    digest: str = ""  # of its bytes, which names the stored copy
-    version: str = ""  # which ignores comments; see dqnpro.runs.versions
-    is_agent: bool = False
-    device: Literal["flag", "torch", "other"] = "other"  # it has --device, or only imports torch, or neither
-
-    def copy_in(self, out: Path) -> Path:
-        return out / "code" / self.digest / Path(self.path).name
-
-
-def code_of(script: Script) -> Code:
-    digest = hashlib.sha256(script.source).hexdigest()[:12]
-    code = Code(script.name, str(script.path), digest, version(script.source), script.is_agent)
-    if script.is_agent and "device" in script.flags:
-        return replace(code, device="flag")
-    return replace(code, device="torch") if script.uses_torch else code
 
 
 @dataclass(frozen=True)
@@ -59,10 +34,20 @@ class MethodSpec:
     steps: dict[str, int | None] = field(default_factory=dict)  # by game, if the script can say
     search: Search | None = None
     parent: str = ""  # "trials" or "tuned" for the methods that a search gives rise to
+    label: dict[str, Any] | None = None  # for label.json; empty if its line in a study file has none
 
     @property
     def name(self) -> str:
         return "__".join([self.script, *(f"{axis}={escaped(value)}" for axis, value in self.values.items())])
+
+    @property
+    def games(self) -> list[str]:
+        return [*self.seeds, *(self.search.games if self.search else [])]
+
+    @property
+    def search_key(self) -> tuple[object, frozenset[str]]:
+        """Lines that tune one method on different games make a choice each."""
+        return identity(self.name), frozenset(self.search.games if self.search else [])
 
     def settled(self, trial: Values) -> "MethodSpec":
         """The method with these values in place of its ranges, on its test games and seeds."""

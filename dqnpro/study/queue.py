@@ -1,23 +1,26 @@
-"""Which runs are queued. Each launch keeps a list of its jobs in OUT/launches, where other commands can read it."""
+"""Which runs are queued. Each launch keeps a list of its jobs, where other commands can read it.
+
+OUT/launches/TIME-ID.runs        a job on each line; a local launch keeps it locked, and removes it at its end
+OUT/launches/TIME-ID.runs.job    for Slurm: the id of the array, the runs in a task, and any cluster's name
+"""
 
 import fcntl
 import json
 import os
 import secrets
-import shlex
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
+
+from pydantic import TypeAdapter
 
 from dqnpro.errors import BadInput
 from dqnpro.files import write_file
 from dqnpro.runs.folder import is_locked
-from dqnpro.scripts.script import short_name
 from dqnpro.study.jobs import Job
-from dqnpro.study.model import Code
 from dqnpro.terminal import say
 
 
@@ -35,6 +38,16 @@ def lock(file: IO[Any], seconds: float = 2) -> bool:
     return False
 
 
+@contextmanager
+def study_lock(out: Path) -> Iterator[None]:
+    """Held while a study is changed. Taking it also shows, before any job is submitted, that flock works here."""
+    (out / "launches").mkdir(parents=True, exist_ok=True)
+    with (out / "launches" / ".lock").open("ab") as file:
+        if not lock(file, seconds=60):
+            raise BadInput(f"another command is changing the study in {out}; try again")
+        yield
+
+
 def write_list(out: Path, jobs: list[Job]) -> Path:
     path = out / "launches" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}.runs"
     lines = [json.dumps(job._asdict() | {"code": vars(job.code)}, default=str) + "\n" for job in jobs]
@@ -42,16 +55,11 @@ def write_list(out: Path, jobs: list[Job]) -> Path:
     return path
 
 
-def read_list(path: Path) -> Iterator[Job]:
-    with suppress(FileNotFoundError):  # a local launch removes its list when it ends
-        for line in map(os.fsdecode, path.read_bytes().splitlines()):
-            row: Any = json.loads(line) if line.startswith("{") else {"command": shlex.split(line.split("\t")[1])}
-            if "command" in row:  # releases before 0.4 kept only the command
-                _, script, *flags, _, game, _, seed, _, folder = row["command"]
-                yield Job(Path(folder), Code(short_name(Path(script)), script), tuple(flags), game, int(seed))
-            else:
-                row |= {"folder": Path(row["folder"]), "code": Code(**row["code"]), "flags": tuple(row["flags"])}
-                yield Job(**row | {"copy": row["copy"] and Path(row["copy"])})
+def read_list(path: Path, lines: slice = slice(None)) -> list[Job]:
+    """A local launch removes its list when it ends. The tasks of a list from before version 0.4 can no longer run."""
+    with suppress(FileNotFoundError, ValueError):
+        return TypeAdapter(list[Job]).validate_python([json.loads(x) for x in path.read_bytes().splitlines()[lines]])
+    return []
 
 
 def squeue(*options: str) -> str:
@@ -69,19 +77,19 @@ def list_tasks(*clusters: str) -> set[str]:
 
 
 def queued_on_slurm(out: Path) -> list[Job]:
-    """Beside a submitted list, LIST.job has the id of its array, the runs in a task, and any cluster's name."""
     submitted = {path.with_suffix(""): path.read_text().split() for path in sorted(out.glob("launches/*.runs.job"))}
     queues = {cluster: list_tasks(*cluster) for cluster in {tuple(words[2:]) for words in submitted.values()}}
     jobs = []
     for path, (array, size, *cluster) in submitted.items():
-        if tasks := {task for task in queues[tuple(cluster)] if task.startswith(f"{array}_")}:
+        tasks = {task for task in queues[tuple(cluster)] if task.startswith(f"{array}_")}
+        if tasks:
             jobs += [job for i, job in enumerate(read_list(path)) if f"{array}_{i // int(size)}" in tasks]
     return jobs
 
 
 def find_queued(out: Path, must_ask_slurm: bool = False) -> dict[Path, Job]:
     """The job of each run in a launch that is under way, by its folder."""
-    alive = filter(is_locked, out.glob("launches/*.runs"))  # a local launch keeps its list locked
+    alive = filter(is_locked, out.glob("launches/*.runs"))
     jobs = [job for path in alive for job in read_list(path)]
     try:
         jobs += queued_on_slurm(out)

@@ -22,7 +22,8 @@ def write_study(out: Path, study: Study) -> None:
 
 def read_study(out: Path) -> Study | None:
     """The study that a folder holds. A sweep that only releases before 0.4 have launched has none."""
-    if not (path := out / "study.json").is_file():
+    path = out / "study.json"
+    if not path.is_file():
         return None
     try:
         record = json.loads(path.read_bytes())
@@ -34,13 +35,21 @@ def read_study(out: Path) -> Study | None:
 
 
 def relocated(study: Study, old_out: str, out: Path) -> Study:
-    """If a project has moved along with its runs, its scripts and working folders are found relative to the runs."""
+    """If a project was moved or copied along with its runs, its files and working folders are found beside the runs."""
+
+    def beside(path: str) -> str:
+        return os.path.normpath(out / os.path.relpath(path, old_out))
+
+    own_files = [path for code in study.scripts.values() for path in [code.path, *code.modules.values()]]
+    came_along = any(beside(path) != path and os.path.exists(beside(path)) for path in own_files)
 
     def moved(path: str) -> str:
-        beside = os.path.normpath(out / os.path.relpath(path, old_out))
-        return beside if not os.path.exists(path) and os.path.exists(beside) else path
+        return beside(path) if os.path.exists(beside(path)) and (came_along or not os.path.exists(path)) else path
 
-    scripts = {name: replace(code, path=moved(code.path)) for name, code in study.scripts.items()}
+    scripts = {
+        name: replace(code, path=moved(code.path), modules={place: moved(x) for place, x in code.modules.items()})
+        for name, code in study.scripts.items()
+    }
     return replace(study, scripts=scripts, methods=[replace(x, cwd=moved(x.cwd)) for x in study.methods])
 
 
@@ -55,7 +64,8 @@ def merged(old: Study | None, new: Study) -> Study:
                 seeds[game] = list(dict.fromkeys(earlier.seeds[game] + seeds[game]))
             others = {game: earlier.seeds[game] for game in earlier.seeds if game not in seeds}
             steps = method.steps | earlier.steps
-            entries[i] = replace(earlier, values=method.values, seeds=others, steps=steps, search=method.search)
+            search = method.search if earlier.search_key == method.search_key else earlier.search
+            entries[i] = replace(earlier, values=method.values, seeds=others, steps=steps, search=search)
         entries[:] = [*(entry for entry in entries if entry.seeds), replace(method, seeds=seeds)]
     scripts = (old.scripts if old else {}) | new.scripts
     dimensions = list(dict.fromkeys((old.dimensions if old else []) + new.dimensions))
@@ -64,19 +74,20 @@ def merged(old: Study | None, new: Study) -> Study:
 
 def check_searches(old: Study | None, new: Study, out: Path) -> None:
     """A method that is being tuned keeps its ranges, and its tuning games and seeds."""
-    stored = {identity(method.name): method for method in (old.methods if old else [])}
-    asked = {identity(method.name): method for method in new.methods}
-    added = {without_ranges(method) for key, method in asked.items() if key not in stored}
+    stored = {method.search_key: method for method in (old.methods if old else [])}
+    asked = {method.search_key: method for method in new.methods}
+    added = [method for key, method in asked.items() if key not in stored]
     for key, method in stored.items():
-        if not (search := method.search):
+        if not method.search:
             continue
-        if key not in asked and without_ranges(method) in added:
-            advice = "To search other ranges, use another --out, or first remove that method with --drop"
-            raise BadInput(f"{out} holds {len(search.trials)} trials of {method.name}. {advice}")
-        again = asked[key].search if key in asked else search
-        if not again or (set(again.games), set(again.seeds)) != (set(search.games), set(search.seeds)):
-            options = f"--tune-games {','.join(search.games)} --tune-seeds {','.join(map(str, search.seeds))}"
-            raise BadInput(f"{out} holds a search with {options}. {ADVICE}")
+        alike = [other for other in added if without_ranges(other) == without_ranges(method)]
+        for other in [asked[key]] if key in asked else alike:
+            if identity(other.name) != identity(method.name):
+                advice = "To search other ranges, use another --out, or first remove that method with --drop"
+                raise BadInput(f"{out} holds {len(method.search.trials)} trials of {method.name}. {advice}")
+            if other.search_key != key or not other.search or set(other.search.seeds) != set(method.search.seeds):
+                games, seeds = ",".join(method.search.games), ",".join(map(str, method.search.seeds))
+                raise BadInput(f"{out} holds a search with --tune-games {games} --tune-seeds {seeds}. {ADVICE}")
 
 
 def without_ranges(method: MethodSpec) -> object:

@@ -1,24 +1,18 @@
-"""Tune, then test: the scores of a search's trials, the choice among them, and search.json, which the report reads.
+"""Tune, then test: the scores of a search's trials, and the choice among them."""
 
-Trials run in OUT/trials, and the test runs of each method's best trial in OUT/tuned.
-"""
-
-import json
 import math
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from dqnpro.errors import BadInput
 from dqnpro.runs.folder import SCORE
+from dqnpro.runs.search import SearchRecord
 from dqnpro.study.jobs import Planned
-from dqnpro.study.model import MethodSpec, Values
+from dqnpro.study.model import Values
 from dqnpro.study.values import axis_of, identity
 
-FORMAT = 1
 ADVICE = "A search can only gain trials and methods, so repeat its options or use another --out"
 
 
@@ -39,7 +33,8 @@ def read_scores(trial: PlannedTrial) -> None:
     elif states == {"finished"}:
         scores = defaultdict(list)
         for run in trial.runs:
-            if (score := run.folder.final_score()) is None:
+            score = run.folder.final_score()
+            if score is None:
                 raise BadInput(f"the trial in {run.job.folder} has no {SCORE} at its last step; delete it to rerun it")
             scores[run.job.game].append(score)
         means = {game: fmean(seeds) for game, seeds in scores.items()}
@@ -67,33 +62,23 @@ def best(trials: list[PlannedTrial]) -> int:
     return scores.index(max(scores))
 
 
-def read_search(out: Path) -> dict[str, Any]:
-    """The folder's search.json, or nothing if it has none."""
-    if not (path := out / "search.json").exists():
-        return {}
-    with suppress(ValueError, KeyError, TypeError):
-        if (record := json.loads(path.read_bytes()))["format"] == FORMAT:
-            return record
-    raise BadInput(f"{path} is not the record of a search in format {FORMAT}; restore it, or use another --out")
-
-
-def stored_trials(record: dict[str, Any], method: MethodSpec) -> list[Values]:
-    for stored in record.get("methods", []):
-        if identity(stored["name"]) == identity(method.name):
-            return [{axis_of(flag): value for flag, value in trial["values"].items()} for trial in stored["trials"]]
+def stored_trials(record: SearchRecord, name: str) -> list[Values]:
+    for method in record.methods:
+        if identity(method.name) == identity(name):
+            return [{axis_of(flag): value for flag, value in trial.values.items()} for trial in method.trials]
     return []
 
 
-def check_extends(record: dict[str, Any], out: Path) -> None:
+def check_extends(record: SearchRecord, out: Path) -> None:
     """Dropping trials would choose among fewer than were seen, and other tuning seeds might be test seeds."""
-    stored = read_search(out)
-    if not any(method["trials"] for method in stored.get("methods", [])):
+    stored = SearchRecord.read(out)
+    if not any(method.trials for method in stored.methods):
         return
     for name in ("tune_games", "tune_seeds"):
-        if set(stored[name]) != set(record[name]):
-            option = f"--{name.replace('_', '-')} {','.join(map(str, stored[name]))}"
+        if set(getattr(stored, name)) != set(getattr(record, name)):
+            option = f"--{name.replace('_', '-')} {','.join(map(str, getattr(stored, name)))}"
             raise BadInput(f"{out} holds a search with {option}. {ADVICE}")
-    kept = {trial["folder"] for method in record["methods"] for trial in method["trials"]}
-    for method in stored["methods"]:
-        if any(trial["folder"] not in kept for trial in method["trials"]):
-            raise BadInput(f"{out} holds {len(method['trials'])} trials of {method['name']}. {ADVICE}")
+    kept = {trial.folder for method in record.methods for trial in method.trials}
+    for method in stored.methods:
+        if any(trial.folder not in kept for trial in method.trials):
+            raise BadInput(f"{out} holds {len(method.trials)} trials of {method.name}. {ADVICE}")

@@ -1,12 +1,10 @@
-"""Reads the lines of a sweep, from the table in benchmark.sh or from a study file."""
+"""Reads the lines of a study file."""
 
-import os
 import re
 import shlex
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +12,7 @@ from dqnpro.errors import BadInput
 from dqnpro.files import read_text
 from dqnpro.study.values import SET_FOR_EACH_RUN, axis_of
 
-BENCHMARK = Path(__file__).with_name("benchmark.sh")  # a link in a checkout, and the file itself in a wheel
+SWEEPS = Path(__file__).with_name("sweeps")  # the named sweeps: a link in a checkout, and the folder itself in a wheel
 KEYWORDS = ("sweep", "runs", "every_run", "unless_given")
 
 
@@ -32,6 +30,7 @@ class RunsLine(NamedTuple):
     settings: dict[str, Setting]  # by axis
     unless_given: dict[str, Setting]
     line: str = ""
+    label: str | None = None  # None if the script has no line
 
 
 @dataclass
@@ -42,13 +41,16 @@ class StudyFile:
     every_run: dict[str, Setting] = field(default_factory=dict)
     unless_given: dict[str, Setting] = field(default_factory=dict)
 
-    def row(self, script: str, own: dict[str, Setting], line: str = "") -> RunsLine:
+    def row(self, script: str, own: dict[str, Setting], line: str = "", label: str | None = None) -> RunsLine:
         fixed = {axis: setting for axis, setting in (self.every_run | own).items() if setting.fixed}
-        return RunsLine(script, self.every_run | own | fixed, dict(self.unless_given), line)
+        return RunsLine(script, self.every_run | own | fixed, dict(self.unless_given), line, label)
 
     def add(self, keyword: str, words: list[str], line: str) -> None:
         if keyword == "runs":
-            self.rows.append(self.row(words[0], read_settings(words[1:], line, shared=False), line))
+            own = read_settings(words[1:], line, shared=False)
+            has_label = "label" in own and not own["label"].fixed  # --label=... is a flag of the script
+            label = own.pop("label").text.strip() if has_label else ""
+            self.rows.append(self.row(words[0], own, line, label))
         elif keyword == "every_run":
             self.every_run |= read_settings(words, line)
         else:
@@ -91,19 +93,19 @@ def read_line(text: str) -> tuple[str, list[str]]:
     return keyword, words
 
 
-def named_sweeps() -> dict[str, StudyFile]:
-    """benchmark.sh exports its table when it is run. For `dqnpro sweep`, bash is asked for it."""
-    ask = ["bash", "-c", 'source "$1" && printf %s "$NAMED_SWEEPS"', "bash", str(BENCHMARK)]
-    text = os.environ.get("NAMED_SWEEPS") or os.fsdecode(subprocess.check_output(ask))
-    tables, table = {}, StudyFile()
-    for content in text.splitlines():
-        with blaming(line := f"benchmark.sh, at '{content.strip()}'"):
-            keyword, words = read_line(content)
-            if keyword == "sweep":
-                table = tables[words[0]] = StudyFile(words[0])
-            elif keyword:
-                table.add(keyword, words, line)
-    return tables
+def named_sweeps() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SWEEPS.glob("*.sweep"))}
+
+
+def find_study_file(name: str) -> StudyFile:
+    """A named sweep, whose scripts are ours or lie in the current folder, or else the file at this path."""
+    if name in named_sweeps():
+        return replace(read_study_file(named_sweeps()[name]), folder=Path())
+    if Path(name).is_dir():
+        raise BadInput(f"{name} is a folder; to go on with the study in it, use `dqnpro resume {name}`")
+    if not Path(name).exists():
+        raise BadInput(f"'{name}' is neither a file nor a named sweep ({', '.join(named_sweeps())})")
+    return read_study_file(Path(name))
 
 
 def read_study_file(path: Path) -> StudyFile:
@@ -111,7 +113,8 @@ def read_study_file(path: Path) -> StudyFile:
     table = StudyFile(path.stem, path.parent)
     lines: list[tuple[str, str]] = []  # each line's keyword and place
     for number, content in enumerate(read_text(path).splitlines(), start=1):
-        with blaming(line := f"{path}, line {number}"):
+        line = f"{path}, line {number}"
+        with blaming(line):
             keyword, words = read_line(content)
             if keyword == "sweep" and lines:
                 raise BadInput("a study file holds one sweep, so `sweep NAME` can only be its first line")

@@ -2,13 +2,14 @@
 
 from collections.abc import Container
 from pathlib import Path
-from typing import Any
 
-from dqnpro.runs.folder import ENDED, TO_LAUNCH, RunFolder, tally
-from dqnpro.study.jobs import Job, Planned, folder_of, in_launch_order, jobs_of
+from dqnpro.runs.folder import ENDED
+from dqnpro.runs.search import MethodRecord, SearchRecord, TrialRecord
+from dqnpro.runs.states import about_runs, tally
+from dqnpro.study.jobs import Job, Planned, folder_of, in_launch_order, jobs_of, left
 from dqnpro.study.model import MethodSpec, Study
 from dqnpro.study.record import read_study
-from dqnpro.study.search import FORMAT, PlannedTrial, best, score_trials
+from dqnpro.study.search import PlannedTrial, best, score_trials
 from dqnpro.study.values import config_name
 
 
@@ -20,16 +21,16 @@ class Survey:
         self.study, self.out, self.queued = study, out, queued
         self.methods = study.methods if only is None else only
         self.seen: dict[Path, Planned] = {}
-        self.searched = {method.name: method for method in study.methods if method.search}
-        self.trials = {name: self.trials_of(method) for name, method in self.searched.items()}
+        self.searched = {method.search_key: method for method in study.methods if method.search}
+        self.trials = {key: self.trials_of(method) for key, method in self.searched.items()}
         self.all_trials = [trial for trials in self.trials.values() for trial in trials]
         score_trials(self.all_trials)
         has_ended = all(trial.state in ENDED for trial in self.all_trials)
-        self.chosen = {name: best(trials) for name, trials in self.trials.items()} if has_ended else {}
+        self.chosen = {key: best(trials) for key, trials in self.trials.items()} if has_ended else {}
 
         tuning = [self.jobs(trial, method) for method in self.methods for trial in method.trials()]
         untuned = [self.jobs(method, method) for method in self.methods if not method.search]
-        testing = [self.jobs(self.winner(method), method) for method in self.methods if method.name in self.chosen]
+        testing = [self.jobs(self.winner(method), method) for method in self.methods if method.search and self.chosen]
         self.runs = [self.look_at(job) for job in in_launch_order(tuning + untuned) + in_launch_order(testing)]
 
     def jobs(self, settled: MethodSpec, method: MethodSpec) -> list[Job]:
@@ -37,8 +38,7 @@ class Survey:
 
     def look_at(self, job: Job) -> Planned:
         if job.folder not in self.seen:
-            folder = RunFolder(job.folder)
-            self.seen[job.folder] = Planned(job, folder, folder.state(job.total, job.folder in self.queued))
+            self.seen[job.folder] = Planned.of(job, self.queued)
         return self.seen[job.folder]
 
     def trials_of(self, method: MethodSpec) -> list[PlannedTrial]:
@@ -48,30 +48,24 @@ class Survey:
 
     def winner(self, method: MethodSpec) -> MethodSpec:
         """The method with the values of its best trial, or of its first while the search goes on."""
-        return method.settled(self.trials[method.name][self.chosen.get(method.name, 0)].values)
-
-    def left(self) -> list[Job]:
-        return [run.job for run in self.runs if run.state in TO_LAUNCH]
+        return method.settled(self.trials[method.search_key][self.chosen.get(method.search_key, 0)].values)
 
     def awaiting_choice(self) -> list[Job]:
         """The test runs that are still to come, with the first trial's values in place of the best one's."""
-        waiting = [method for method in self.methods if method.search and method.name not in self.chosen]
+        waiting = [method for method in self.methods if method.search and not self.chosen]
         return in_launch_order([self.jobs(self.winner(method), method) for method in waiting])
 
     def tally(self) -> str:
         return tally([run.state for run in self.runs])
 
-    def problems(self) -> list[str]:
-        lines = [f"{run.state}: {run.job.folder}/log" for run in self.runs if run.state in ("failed", "diverged")]
-        if shorter := sum("model.pt" in run.folder.files and run.state not in ENDED for run in self.runs):
-            lines.append(f"note: {shorter} finished at fewer steps than are asked for, and count as unfinished")
-        return lines
+    def summary(self) -> list[str]:
+        runs = [(run.folder, run.state, run.job.total) for run in self.runs]
+        return [self.tally(), *about_runs(runs), *self.search_lines()]
 
     def holding_up(self) -> list[str]:
         """The folder's other methods, whose trials nobody is running, though the choice waits for them."""
-        others = self.trials.keys() - {method.name for method in self.methods} if self.awaiting_choice() else set()
-        states = {name: {run.state for trial in self.trials[name] for run in trial.runs} for name in others}
-        return sorted(name for name in others if states[name].intersection(TO_LAUNCH))
+        others = self.trials.keys() - {x.search_key for x in self.methods} if self.awaiting_choice() else set()
+        return sorted({self.searched[key].name for key in others if any(left(x.runs) for x in self.trials[key])})
 
     def search_lines(self) -> list[str]:
         if self.trials and not self.chosen:
@@ -81,46 +75,37 @@ class Survey:
                 remedy = "Finish them with `dqnpro resume`, or remove that method with --drop"
                 lines.append(f"search: waiting for trials of {name}, which is not in this command. {remedy}")
             return lines
-        lines = []
-        for name, trials in self.trials.items():
-            lines.append(f"chosen from {len(trials)} trials: {self.winner(self.searched[name]).name}")
+        lines, names = [], [method.name for method in self.searched.values()]
+        for (_, games), method in self.searched.items():
+            trials = self.trials[method.search_key]
+            where = f" on {','.join(sorted(games))}" if names.count(method.name) > 1 else ""
+            lines.append(f"chosen from {len(trials)} trials{where}: {self.winner(method).name}")
             if len(trials) > 1 and len({trial.score for trial in trials}) == 1:
-                lines.append(f"note: all trials of {name} scored the same, so that is only the first of them")
+                lines.append(f"note: all trials of {method.name} scored the same, so that is only the first of them")
         return lines
 
-    def search_record(self) -> dict[str, Any]:
-        """The content of search.json."""
+    def search_record(self) -> SearchRecord:
         searches = [method.search for method in self.study.methods if method.search]
-        return {
-            "format": FORMAT,
-            "dimensions": self.study.dimensions,
-            "tune_games": list(dict.fromkeys(game for search in searches for game in search.games)),
-            "tune_seeds": list(dict.fromkeys(seed for search in searches for seed in search.seeds)),
-            "methods": list({method.name: self.record_of(method) for method in self.study.methods}.values()),
-        }
+        return SearchRecord(
+            methods=list({method.search_key: self.record_of(method) for method in self.study.methods}.values()),
+            dimensions=self.study.dimensions,
+            tune_games=list(dict.fromkeys(game for search in searches for game in search.games)),
+            tune_seeds=list(dict.fromkeys(seed for search in searches for seed in search.seeds)),
+        )
 
-    def record_of(self, method: MethodSpec) -> dict[str, Any]:
-        trials = [
-            {
-                "values": {config_name(axis): value for axis, value in trial.values.items()},
-                "folder": f"trials/{trial.runs[0].job.folder.parent.name}",
-                "state": trial.state,
-                "scores": trial.scores,
-                "score": trial.score,
-            }
-            for trial in self.trials.get(method.name, [])
-        ]
-        test_folder = None if trials else folder_of(method, self.out).name
-        if method.name in self.chosen:
-            test_folder = f"tuned/{folder_of(self.winner(method), self.out).name}"
-        ranges = method.search.ranges if method.search else {}
-        return {
-            "name": method.name,
-            "ranges": {config_name(axis): bounds for axis, bounds in ranges.items()},
-            "trials": trials,
-            "chosen": self.chosen.get(method.name),
-            "test_folder": test_folder,
-        }
+    def record_of(self, method: MethodSpec) -> MethodRecord:
+        if not method.search:
+            return MethodRecord(method.name, {}, [], None, folder_of(method, self.out).name)
+        key, trials = method.search_key, []
+        for trial in self.trials[key]:
+            values = {config_name(axis): value for axis, value in trial.values.items()}
+            folder = f"trials/{trial.runs[0].job.folder.parent.name}"
+            trials.append(TrialRecord(values, folder, trial.state, trial.scores, trial.score))
+        ranges = {config_name(axis): bounds for axis, bounds in method.search.ranges.items()}
+        test_folder = f"tuned/{folder_of(self.winner(method), self.out).name}" if self.chosen else None
+        test_games = [game for other in self.study.methods if other.search_key == key for game in other.seeds]
+        chosen = self.chosen.get(key)
+        return MethodRecord(method.name, ranges, trials, chosen, test_folder, method.search.games, test_games)
 
 
 def planned_runs(out: Path) -> list[Job]:

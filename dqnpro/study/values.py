@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from dqnpro.errors import BadInput
+from dqnpro.scripts.flags import Flag
 
 NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
 SET_FOR_EACH_RUN = ("env-id", "seed", "run-dir", "eval-model")
+MAX_RUNS = 100_000
 
 
 def spelling(value: str) -> str:
@@ -52,6 +54,31 @@ def split(text: str, several: bool = False) -> list[str]:
     return list(values.values())
 
 
+def check_commas(axis: str, text: str, flag: Flag, is_one_value: bool) -> None:
+    """Refuses a comma that was probably not meant to separate two values."""
+    thousands = re.search(r"(?<![\d.e-])[1-9]\d{0,2}(,\d{3})*,0\d\d(,\d{3})*(?!\d)", text)  # as in 10,000
+    if is_one_value or flag.number is int:
+        thousands = thousands or re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+" if is_one_value else r"[1-9],\d{3}", text)
+    meant = text.replace(thousands[0], thousands[0].replace(",", "")) if thousands and flag.number else None
+    if flag.several and re.fullmatch(r"\d+(,\d+)+", text):
+        sizes = list(map(int, text.split(",")))  # the values of a sweep rise, and the layers of a network seldom do
+        meant = f"'{text.replace(',', ' ')}'" if is_one_value or sizes != sorted(set(sizes)) else None
+    if meant:
+        several = f"If you mean several values, write '{text.replace(',', ', ')}'"
+        raise BadInput(f"a comma separates the values of {axis}, so {text} should probably be {meant}. {several}")
+
+
+def whole_numbers(name: str, text: str) -> list[int]:
+    """A list such as 0,1,2, in which 0-4 stands for five numbers."""
+    numbers: list[int] = []
+    for item in split(text):
+        ends = re.fullmatch(r"(\d+)(?:-(\d+))?", item, re.ASCII)
+        if not (ends and 0 <= int(ends[2] or ends[1]) - int(ends[1]) < MAX_RUNS):
+            raise BadInput(f"--{name} takes whole numbers, as in 0,1,2 or 0-2, and not '{text}'")
+        numbers += range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+    return list(dict.fromkeys(numbers))
+
+
 def read_range(text: str) -> tuple[float, float]:
     low, _, high = (part.strip() for part in text.partition(":"))
     if not (NUMBER.fullmatch(low) and NUMBER.fullmatch(high) and 0 < float(low) < float(high) < math.inf):
@@ -78,10 +105,9 @@ def config_name(axis: str) -> str:
     return flag_of(axis).replace("-", "_")
 
 
-def flag_words(flag: str, value: str, several: bool = False) -> list[str]:
-    if value.lower() in ("true", "false"):
-        return [f"--{flag}" if value.lower() == "true" else f"--no-{flag}"]
-    return [f"--{flag}", *(value.split() if several else [value])]
+def typed(text: str, several: bool) -> bool | str | list[str]:
+    """A value as flag_words takes it."""
+    return {"true": True, "false": False}.get(text.lower(), text.split() if several else text)
 
 
 def flag_values(words: Sequence[str]) -> dict[str, str]:

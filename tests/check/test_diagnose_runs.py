@@ -18,7 +18,6 @@ import torch
 import dqn_gym
 import dqn_pro_atari as pro
 from dqnpro.diagnose import snapshots
-from dqnpro.scripts.script import load_script
 from support.agents import ROOT, changed_copy, shrink_network
 from support.checks import dqnpro
 from support.envs import registered
@@ -44,6 +43,11 @@ class Steps(gym.Env):
     def step(self, action):
         self.cell += 1
         return self.cell % 3, float(action), self.cell == 3, False, {}
+
+
+def measure_with_the_fixtures_network(script, models):
+    shrink_network(script, stride=72)
+    return snapshots.measure_run(script, models)
 
 
 def diagnostics(folder="run"):
@@ -167,7 +171,7 @@ def test_a_full_disk_gives_one_line_and_leaves_nothing():
     for run in ("sweep/a", "sweep/b"):
         small_run(dqn_gym, run)
     before = contents("sweep")
-    Path(f"sweep/a/diagnostics.{os.getpid()}.partial").symlink_to("/dev/full")
+    Path(f"sweep/a/.{os.getpid()}.partial").symlink_to("/dev/full")
     assert_refused(dqnpro("diagnose", "sweep", "--workers=1"), "cannot write sweep/a/diagnostics.jsonl", "No space")
     assert not list(Path("sweep").rglob("*.partial")) and contents("sweep") == before
 
@@ -220,7 +224,7 @@ def test_a_run_of_an_earlier_release_is_measured_by_todays_agent(name, step, mon
     (folder,) = (path.parent for path in Path(run).rglob("model.pt") if "earlier" not in path.parts)
     algorithm = json.loads((folder / "config.json").read_text())["algorithm"]
     if algorithm != "dqn_gym":
-        shrink_network(load_script(ROOT / f"{algorithm}.py").module, monkeypatch.setattr, stride=72)
+        monkeypatch.setattr("dqnpro.diagnose.folders.measure_run", measure_with_the_fixtures_network)
     result = dqnpro("diagnose", folder)
     assert result.status == 0, result.err
     (row,) = diagnostics(folder)
@@ -246,9 +250,9 @@ def test_on_atari_a_lost_life_ends_the_return(tiny):
 
 def test_bad_input():
     small_run(dqn_gym)
-    Path("old.py").write_text("")
+    changed_copy(dqn_gym, {"def load_model(": "def load_weights("}, "old")
     assert_refused(dqnpro("diagnose", "run", "absent"), "absent")
     assert_refused(dqnpro("diagnose", "run", "--script", "absent.py"), "not a file")
-    assert_refused(dqnpro("diagnose", "run", "--script", "old.py"), "no load_model")
+    assert_refused(dqnpro("diagnose", "run", "--script", "old.py"), "lacks load_model")
     assert_refused(dqnpro("diagnose", "run", "--workers", "0"), "--workers")
     assert not Path("run/diagnostics.jsonl").exists()

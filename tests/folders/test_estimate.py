@@ -1,39 +1,41 @@
-"""dqnpro sweep --estimate. What a pilot measures depends on the machine, so the sums are tested on given timings."""
+"""dqnpro sweep --estimate. What it measures depends on the machine, so the sums are tested on given timings."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from dqnpro.launch import estimate, pilot
-from dqnpro.launch.estimate import cost_of, time_limit
+import dqn_gym
+from dqnpro.launch import estimate, short_runs
+from dqnpro.launch.estimate import cost_of
+from dqnpro.launch.launch import Launch
 from dqnpro.launch.resources import Resources
-from dqnpro.launch.rounds import Timed
-from dqnpro.scripts.script import ROOT
+from dqnpro.runs.folder import is_locked
+from dqnpro.scripts.kept import ROOT, Code
 from dqnpro.study.jobs import Job
-from dqnpro.study.model import Code
-from support.launcher import SMALL, assert_refused, in_process
+from support.agents import changed_copy
+from support.launcher import ENVIRONMENT, SMALL, in_process, wait_until
 from support.reports import append, fake_run
 
 SPEEDS = dict(random_step=0.001, greedy_step=0.003, learning_step=0.011, episode_end=0.0, new_environment=2.0)
-SETTINGS = dict(total=100_000, learning_starts=20_000, early_epsilon=1.0, late_epsilon=0.5)
+SETTINGS = dict(learning_starts=20_000, early_epsilon=1.0, late_epsilon=0.5)
 EVALUATION = dict(eval_frequency=10_000, eval_episodes=2, episode_steps=100, step_limit=1000)
 SIZES = dict(memory=3 * 10**9, checkpoint_bytes=10**8, finished_bytes=10**7)
-PILOT = pilot.Pilot(**SPEEDS, **SETTINGS, **EVALUATION, **SIZES, first_step_at=0, ended_at=0, on_gpu=False)
-TIMED = Timed(PILOT, overhead=5.0)
+TIMED = short_runs.Timing(**SPEEDS, **SETTINGS, **EVALUATION, **SIZES, overhead=5.0, cards=[])
 
 
-def job(name="run", method="dqn", game="Pong", is_agent=True):
-    return Job(Path(name), Code(method, f"{method}.py", is_agent=is_agent), (), game, 0, 100_000, method)
+def job(name="run", method="dqn", game="Pong"):
+    return Job(Path(name), Code(method, f"{method}.py"), (), game, 0, Path(), 100_000, method)
 
 
 @pytest.fixture
 def printed(monkeypatch, capsys):
-    """The estimate of these jobs, if every pilot measures TIMED."""
-    monkeypatch.setattr(estimate, "time_pilots", lambda jobs, *_: [TIMED] * len(jobs))
+    """The estimate of these jobs, if every method measures TIMED."""
+    monkeypatch.setattr(estimate, "time_round", lambda jobs, *_: [TIMED] * len(jobs))
 
     def run(jobs, **resources):
-        assert estimate.estimate(jobs, Resources(environment={}, **resources)) == 0
+        estimate.estimate(jobs, Launch(Path(), Resources(**resources)))
         return capsys.readouterr().out
 
     return run
@@ -46,7 +48,7 @@ def test_the_cost_of_a_run_worked_by_hand():
 
 
 def test_short_episodes_cost_more_if_a_reset_is_slow():
-    slow = Timed(PILOT._replace(episode_end=1.0, eval_episodes=0), overhead=5.0)
+    slow = TIMED._replace(episode_end=1.0, eval_episodes=0)
     assert cost_of(job(), slow)[:2] == pytest.approx((825 + 100, 825 + 1000))
 
 
@@ -56,9 +58,9 @@ def test_a_run_that_resumes_is_charged_for_what_is_left():
 
 
 def test_runs_are_shared_among_the_workers_and_atari_games_share_a_row(printed):
-    jobs = [job(game=game) for game in ("Pong", "Qbert", "Maze-v0")] + [job(method="other", is_agent=False)]
+    jobs = [job(game=game) for game in ("Pong", "Qbert", "Maze-v0")]
     text = printed(jobs, workers=2)
-    assert re.search(r"dqn +Atari +2 +91 +14 min to 15 min +3.0 GB +10 MB", text) and "other" not in text
+    assert re.search(r"dqn +Atari +2 +91 +14 min to 15 min +3.0 GB +10 MB", text)
     assert "3 runs take 42 min to 44 min added up, or 28 min to 30 min from start to end" in text
     assert "6.0 GB at once" in text and "Disk: 30 MB" in text and "100 MB for each" in text
 
@@ -90,29 +92,36 @@ def test_how_the_runs_fit_slurms_time_limit(printed, sbatch, words):
     ],
 )
 def test_slurms_ways_to_write_a_time(words, seconds):
-    assert time_limit(Resources(sbatch=words.split(), environment={})) == seconds
+    assert Resources(sbatch=words.split()).time_limit() == seconds
 
 
-def test_real_pilots_learn_and_leave_nothing_behind(monkeypatch, tmp_path_factory):
-    for phase in pilot.SECONDS:
-        monkeypatch.setitem(pilot.SECONDS, phase, 0.05)
+def test_any_loop_is_timed_as_it_learns_and_nothing_is_left_behind(monkeypatch, tmp_path_factory):
+    """This loop reads its settings once, before the first step."""
+    monkeypatch.setattr(short_runs, "SECONDS", dict.fromkeys(short_runs.SECONDS, 0.01))
     monkeypatch.setattr("tempfile.tempdir", str(scratch := tmp_path_factory.mktemp("scratch")))
-    source = (ROOT / "dqn_gym.py").read_text()
-    marked = "Path(f'learned-{self.args.track}').touch(); return losses.mean()"
-    Path("mine.py").write_text(source.replace("return losses.mean()", marked))
+    changes = {"return losses.mean()": "Path(f'learned-{self.args.track}').touch(); return losses.mean()"}
+    changes["    replay = Replay("] = "    start = args.learning_starts\n    replay = Replay("
+    changed_copy(dqn_gym, changes | {"if global_step > args.learning_starts": "if global_step > start"})
     words = ["--algos", "mine.py", "--seeds", "0,1,2", "--workers", 2, "--track", "--estimate", "--", *SMALL]
     result = in_process(*words, "--learning-starts", "100000")
     assert result.returncode == 0 and re.search(r"mine +CartPole-v1 +3 ", result.stdout), result.stderr
-    assert sorted(path.name for path in Path().iterdir()) == ["learned-False", "mine.py"]
+    assert {path.name for path in Path().iterdir()} - {"__pycache__"} == {"learned-False", "mine.py"}
     assert not list(scratch.glob("dqnpro-*"))
 
 
-def test_a_pilot_that_fails_gives_its_error_in_one_line():
-    Path("mine.py").write_text("def parse_args(argv): ...\ndef checked(args): ...\nraise KeyError('oops')")
-    with pytest.raises(ValueError, match="the pilot of mine on Pong failed: .*oops"):
-        estimate.estimate([job(method="mine")], Resources())
+def test_a_short_run_that_fails_gives_its_error():
+    changed_copy(dqn_gym, {"return losses.mean()": "return {}['oops']"})
+    result = in_process("--algos", "mine.py", "--estimate")
+    assert result.returncode == 2 and "of mine on CartPole-v1 failed: KeyError: 'oops' (at mine.py:" in result.stderr
 
 
-def test_a_script_that_is_no_agent_cannot_be_timed():
-    Path("plain.py").write_text("print('training')")
-    assert_refused(in_process("--algos", "plain.py", "--estimate"), "only our agents", "plain")
+def test_nothing_runs_on_after_the_command_is_killed():
+    lock = "__import__('fcntl').flock(globals().setdefault('held', open('alive', 'w')), 2)"
+    changed_copy(dqn_gym, {"return losses.mean()": f"{lock}; return losses.mean()"})
+    with subprocess.Popen(
+        [ROOT / "benchmark.sh", "--algos", "mine.py", "--estimate", "--", *SMALL], env=ENVIRONMENT
+    ) as command:
+        wait_until(lambda: is_locked(Path("alive")))
+        command.kill()
+    wait_until(lambda: not is_locked(Path("alive")))
+    assert command.returncode == -9

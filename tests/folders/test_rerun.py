@@ -1,15 +1,28 @@
 """dqnpro rerun."""
 
+import importlib
 import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 
+import dqn_gym
 from dqnpro.runs.folder import RunFolder
-from dqnpro.scripts.script import ROOT, load_script
-from dqnpro.scripts.stored_flags import flag_words
-from support.launcher import SMALL, assert_refused, contents, in_process, pretend_slurm, train_small, value, weights
+from dqnpro.scripts.flags import words_for
+from dqnpro.scripts.kept import ROOT
+from support.agents import changed_copy
+from support.launcher import (
+    SMALL,
+    assert_refused,
+    contents,
+    edit,
+    in_process,
+    pretend_slurm,
+    train_small,
+    value,
+    weights,
+)
 from support.reports import DATA, edit_config, fake_run, report
 
 RELEASED = DATA / "pair-0.3.0/runs.csv"
@@ -26,10 +39,7 @@ def commands(*words):
 
 
 def edited_copy():
-    source = (ROOT / "dqn_gym.py").read_text()
-    assert source.count("return losses.mean()") == 1
-    Path("mine.py").write_text(source.replace("return losses.mean()", "return losses.max()"))
-    return load_script(Path("mine.py").resolve()).module
+    return changed_copy(dqn_gym, {"return losses.mean()": "return losses.max()"})
 
 
 def test_rows_of_our_agent_and_of_a_copy_are_repeated_exactly_and_a_change_is_seen():
@@ -50,6 +60,9 @@ def test_rows_of_our_agent_and_of_a_copy_are_repeated_exactly_and_a_change_is_se
     log.write_text(log.read_text().replace('"eval/episodic_return": ', '"eval/episodic_return": 1'))
     result = rerun(*words)
     assert "already" in result.stderr and "1 did not repeat exactly" in result.stdout
+    edit("mine.py", "batch.rewards +", "-batch.rewards +")
+    result = rerun(*words)
+    assert (result.returncode, result.stdout) == (2, "") and "error: mine.py has been edited" in result.stderr
 
 
 def test_the_command_has_the_stored_settings_threads_and_device():
@@ -57,9 +70,9 @@ def test_the_command_has_the_stored_settings_threads_and_device():
     report("run")
     (words,) = commands("run")
     assert commands("figures/runs.csv") == commands("figures") == [words]
-    assert words[0] == "OMP_NUM_THREADS=3" and value(words, "--device") == "cpu" and "--track" not in words
-    agent, config = load_script(ROOT / "dqn_gym.py").module, RunFolder(folder).config
-    given = agent.flags_as_json(agent.checked(agent.parse_args(words[3:])))
+    assert words[:2] == ["env", "OMP_NUM_THREADS=3"] and value(words, "--device") == "cpu" and "--track" not in words
+    agent, config = dqn_gym, RunFolder(folder).config
+    given = agent.flags_as_json(agent.checked(agent.parse_args(words[4:])))
     assert {name for name in given if given[name] != config[name]} <= agent.FREE_FLAGS
 
 
@@ -79,10 +92,10 @@ def test_the_rows_of_a_release_are_narrowed_by_method_game_and_seed():
 
 @pytest.mark.parametrize("name", ["dqn_fr_atari", "rainbow_pro_atari"])
 def test_atari_settings_survive_the_command_line(name):
-    agent = load_script(ROOT / f"{name}.py").module
+    agent = importlib.import_module(name)
     args = agent.Args(preset="cleanrl", fire_on_reset=False, mode=0, exploration_steps=5, learning_rate=1 / 3000)
     stored = agent.flags_as_json(agent.checked(args))
-    assert agent.flags_as_json(agent.checked(agent.parse_args(flag_words(agent, stored)))) == stored
+    assert agent.flags_as_json(agent.checked(agent.parse_args(list(words_for(agent, stored, "Breakout"))))) == stored
 
 
 def test_no_code_of_a_folder_runs_unless_it_is_named():
@@ -124,8 +137,8 @@ def test_bad_input_changes_nothing():
         ("runs --out new -- --gamma 0.5", "no flags may follow"),
         ("runs --out new --script absent.py", "absent.py is not a file"),
         ("newer --out new", "the setting depth"),
-        ("odd --out new", "does not accept"),
         ("absent --out new", "no folder or file absent"),
     ]:
         assert_refused(rerun(*words.split()), message)
+    assert "cannot read the flags " in rerun("odd", "--out", "new").stderr
     assert contents(".") == before

@@ -1,7 +1,6 @@
 """dqnpro status."""
 
 import fcntl
-import json
 import re
 import shutil
 import subprocess
@@ -12,10 +11,9 @@ from pathlib import Path
 import pytest
 
 from dqnpro.commands import status
-from dqnpro.runs import compute
-from dqnpro.scripts.script import ROOT
-from support.launcher import assert_refused, contents, hold, in_process, interrupted, pretend_slurm, stand_in, started
-from support.reports import append, fake_run, searched, write_search
+from dqnpro.scripts.kept import ROOT
+from support.launcher import assert_refused, contents, hold, in_process, interrupted, stand_in, started
+from support.reports import append, fake_run, record_compute, searched, write_search
 
 
 def shown(*words, **environment):
@@ -61,7 +59,7 @@ def test_the_speed_before_learning_starts_gives_no_time_left():
 
 
 def test_the_recorded_time_of_a_finished_seed_counts_since_it_includes_evaluation():
-    compute.record(run_at(100_000, end="model.pt"), 36_000, 0, gpu=None, sharers=1)
+    record_compute(run_at(100_000, end="model.pt"), 36_000, 0, gpu=None, sharers=1)
     run_at(50_000, seed=1)
     _, table, rest = shown("runs")
     assert table["dqn", "Pong"][-1] == "5.0 h" and "nothing is running now" in rest
@@ -128,30 +126,6 @@ def test_a_search_of_an_earlier_release():
     assert "chosen from 2 trials: pro" in rest and "never started are not counted" in rest
 
 
-def test_runs_that_an_earlier_release_queued_on_slurm_are_counted():
-    environment = pretend_slurm()
-    Path("queue").write_text("7_1")
-    Path("runs/launches").mkdir(parents=True)
-    commands = [
-        [
-            "python",
-            "dqn_atari.py",
-            "--env-id",
-            "Pong",
-            "--seed",
-            f"{i}",
-            "--run-dir",
-            f"{Path.cwd()}/runs/dqn/Pong__{i}",
-        ]
-        for i in range(2)
-    ]
-    Path("runs/launches/a.runs").write_text("".join(json.dumps({"command": x}) + "\n" for x in commands))
-    Path("runs/launches/a.runs.job").write_text("7 1")
-    run_at(4000)
-    counts, table, _ = shown("runs", **environment)
-    assert "1 queued, 1 stopped" in counts and table["dqn", "Pong"][0] == "0/2"
-
-
 def test_runs_that_were_started_by_hand_are_named_by_their_changed_flags():
     for seed, c in enumerate([0.2, 0.2, 0.5]):
         fake_run("dqn_pro_atari", seed=seed, c=c, folder=f"runs/Freeway__dqn_pro_atari__{seed}__123456")
@@ -179,3 +153,21 @@ def test_bad_input():
     assert_refused(in_process("nowhere", command="status"), "nowhere is not a folder")
     Path("config.json").write_text('{"editor": "vi"}')
     assert_refused(in_process(".", command="status"), "no run")
+
+
+def test_a_run_whose_folder_cannot_be_read_is_listed_and_the_others_are_counted():
+    in_process("--algos", stand_in(), "--seeds", "0,3")
+    shutil.rmtree("runs/sweep/stand_in/CartPole-v1__3")
+    Path("runs/sweep/stand_in/CartPole-v1__3").symlink_to("CartPole-v1__3")  # a permission would not stop root
+    result = in_process("runs", command="status")
+    assert result.returncode == 0 and "2 runs, 1 finished" in result.stdout and "1 unreadable" in result.stdout
+    assert "unreadable: runs/sweep/stand_in/CartPole-v1__3 (Too many levels" in result.stdout
+
+
+def test_runs_that_were_copied_without_their_models_have_finished_and_are_not_trained_again():
+    words = ["--algos", stand_in(), "--seeds", "0,3"]
+    in_process(*words)
+    for path in Path("runs").rglob("*.pt"):
+        path.unlink()
+    assert in_process("runs", command="status").stdout.startswith("2 runs, 2 finished")
+    assert in_process(*words).returncode == 0 and not list(Path("runs").rglob("*.pt"))

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro.runs.compute import record
-from support.reports import DATA, assert_refused, drawn, fake_run, report, table
+from support.reports import DATA, assert_refused, drawn, fake_run, record_compute, report, table
 
 TABLE = "game;low;high;A\nFreeway;1;2;3\n"  # both --scores and --reference can read it
 
@@ -74,6 +73,6 @@ def test_the_files_of_an_earlier_release_are_replaced():
 def test_a_users_compute_txt_is_spared_in_a_folder_that_0_3_reported_into():
     as_an_earlier_release_left_it(compute_txt="3 GPU days", search_csv="my,search")
     assert report().status == 0
-    record(Path("runs/000"), wall_seconds=1, cpu_seconds=1, gpu=None, sharers=1)
+    record_compute(Path("runs/000"), wall_seconds=1, cpu_seconds=1, gpu=None, sharers=1)
     assert_refused(report(), "compute.txt")
     assert (contents("figures")["compute.txt"], contents("figures")["search.csv"]) == (b"3 GPU days", b"my,search")

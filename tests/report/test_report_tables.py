@@ -4,8 +4,7 @@ from pathlib import Path
 
 from pytest import approx
 
-from dqnpro.runs.compute import record
-from support.reports import append, fake_run, fake_seeds, legend, report, table
+from support.reports import append, fake_run, fake_seeds, legend, record_compute, report, table
 
 GAMES = {"Enduro": [0.0, 0.2, 0.4, 2.2], "Freeway": [0.5, 0.6, 0.9, 1.2], "Venture": [3.0, 3.0, 4.0, 6.0]}
 
@@ -107,6 +106,6 @@ def test_the_tables_count_the_episodes_that_the_default_step_limit_truncated():
 
 
 def test_the_compute_statement_is_printed_and_written():
-    record(fake_run(), wall_seconds=7200, cpu_seconds=3600, gpu=None, sharers=1)
+    record_compute(fake_run(), wall_seconds=7200, cpu_seconds=3600, gpu=None, sharers=1)
     printed = report().out
     assert "1 CPU hours" in (statement := Path("figures/compute.txt").read_text()) and statement in printed

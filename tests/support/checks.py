@@ -1,19 +1,14 @@
 """`dqnpro check` and `dqnpro diagnose`, made quick enough to run many times."""
 
-import importlib
 import io
-import multiprocessing
 import re
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
-
-import pytest
 
 from dqnpro.__main__ import main
 from dqnpro.check.claims import CLAIMS
 from dqnpro.runs.history import originals
-from dqnpro.scripts import children
 from support.agents import changed_copy
 
 RULE = ("target", "bootstrap", "batch", "terminal", "optimizer")
@@ -24,19 +19,8 @@ task_facts = lambda *_: {}
 """
 
 
-@contextmanager
-def forking_from_here():
-    """A child is then a fork of the test's process, which has loaded the script and registered any environment."""
-    for library in children.LIBRARIES:
-        importlib.import_module(library)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(children, "CONTEXT", multiprocessing.get_context("fork"))
-        patch.setattr(children, "start_server", lambda: None)
-        yield
-
-
 def dqnpro(*words):
-    with forking_from_here(), redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
         status = main(list(map(str, words)))
     return SimpleNamespace(status=status, out=out.getvalue(), err=err.getvalue())
 

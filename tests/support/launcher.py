@@ -1,8 +1,10 @@
 """Ways to call benchmark.sh, and scripts for it to sweep."""
 
 import contextlib
+import importlib
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -15,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from dqnpro.__main__ import main
-from dqnpro.scripts.script import ROOT, find_script
+from dqnpro.scripts.kept import ROOT
 
 HOSTILE = "a b;$(touch pwned)'\"`touch pwned`%j*"
 ENVIRONMENT = os.environ | {"PYTHON": sys.executable}
@@ -61,12 +63,15 @@ def in_process(*words, command="sweep", **environment):
         patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         for name, text in environment.items():
             patch.setenv(name, text)
-        patch.setattr(sys, "path", list(sys.path))
         try:
             status = main([command, *map(str, words)])
         except SystemExit as stop:
             status = stop.code
         return subprocess.CompletedProcess(words, status, out(), err())
+
+
+def without_threads(line):
+    return shlex.split(re.sub(r"^env OMP_NUM_THREADS=\d+ ", "", line))
 
 
 def planned(*words):
@@ -76,7 +81,7 @@ def planned(*words):
     assert result.returncode == 0 and set(Path().rglob("*")) == before, result.stderr
     lines = result.stdout.splitlines()
     assert len(set(lines)) == len(lines)
-    return [(Path(script).stem, flags) for _, script, *flags in map(shlex.split, lines)]
+    return [(Path(script).stem, flags) for _, script, *flags in map(without_threads, lines)]
 
 
 def value(flags, name):
@@ -89,8 +94,8 @@ def planned_folders(*words):
 
 def planned_args(*words):
     """The short name of the agent, and its checked `Args`, for each command of a dry run."""
-    runs = [(find_script(name.removesuffix("_atari")), flags) for name, flags in planned(*words)]
-    return [(script.name, script.module.checked(script.module.parse_args(flags))) for script, flags in runs]
+    runs = [(name.removesuffix("_atari"), importlib.import_module(name), flags) for name, flags in planned(*words)]
+    return [(name, agent.checked(agent.parse_args(flags))) for name, agent, flags in runs]
 
 
 def assert_refused(result, *words):
@@ -134,7 +139,7 @@ def waiting_game():
 
 def train_small(folder, flags=""):
     """A small run of dqn_gym.py, with no launcher."""
-    agent = find_script("dqn_gym").module
+    agent = importlib.import_module("dqn_gym")
     agent.train(agent.parse_args([*SMALL, *flags.split(), "--run-dir", str(folder)]))
     return Path(folder)
 
@@ -147,6 +152,13 @@ def weights(folder):
 
 def stand_in(name="stand_in.py"):
     return str(shutil.copy(ROOT / "tests/support/stand_in_agent.py", name))
+
+
+def with_lines(lines, name="mine.py"):
+    """A stand-in that begins with these lines."""
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(f"{lines}\n{(ROOT / 'tests/support/stand_in_agent.py').read_text()}")
+    return name
 
 
 def edit(path, old="EDITION = 1", new="EDITION = 2"):

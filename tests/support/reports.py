@@ -76,6 +76,11 @@ def write_search(*entries):
     Path("runs/search.json").write_text(json.dumps({"format": 1, "methods": entries}))
 
 
+def record_compute(folder, wall_seconds, cpu_seconds, gpu=None, sharers=1):
+    times = dict(wall_seconds=wall_seconds, cpu_seconds=cpu_seconds, gpu_seconds=wall_seconds / sharers if gpu else 0)
+    append(folder, times | {"hardware": ["Some CPU", *(["Some GPU"] if gpu else [])]}, file="compute.jsonl")
+
+
 def append(folder, *rows, file="metrics.jsonl"):
     with (folder / file).open("a") as log:
         log.writelines(json.dumps(row) + "\n" for row in rows)

@@ -27,6 +27,7 @@ class Args:
     total_timesteps: int = 100
     c: float = 1.0
     size: int = 10
+    layers: list[int] | None = None
     eval_episodes: int = 2
     exp_name: str = ""
     run_dir: str = ""
@@ -39,6 +40,7 @@ def parse_args(argv):
     parser = argparse.ArgumentParser()
     for field in fields(Args):
         kind = {"action": "store_true"} if field.type is bool else {"type": type(field.default)}
+        kind = {"type": int, "nargs": "+"} if field.name == "layers" else kind
         parser.add_argument("--" + field.name.replace("_", "-"), default=argparse.SUPPRESS, **kind)
     flags = vars(parser.parse_args(argv))
     return Args(**{"preset": "minatar" if "MinAtar" in flags.get("env_id", "") else "classic"} | flags)

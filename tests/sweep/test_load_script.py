@@ -1,18 +1,26 @@
-"""dqnpro/scripts.py: which scripts are imported, and what is known of the others."""
+"""Loading an agent, and asking it about its flags."""
 
+import sys
 from pathlib import Path
 
 import pytest
 
 from dqnpro.errors import BadInput
-from dqnpro.scripts.script import ROOT, Flag, find_script
-from support.launcher import stand_in
+from dqnpro.scripts.flags import Flag
+from dqnpro.scripts.kept import ROOT
+from dqnpro.scripts.script import close_scripts, find_script
+from support.launcher import edit, stand_in, with_lines
+
+
+@pytest.fixture(autouse=True)
+def scripts_closed():
+    yield
+    close_scripts()
 
 
 def test_our_agents_are_found_by_their_short_names():
     script = find_script("dqn_pro")
-    assert (script.path, script.is_agent) == (ROOT / "dqn_pro_atari.py", True)
-    assert "c" in script.flags and "kappa" not in script.flags
+    assert script.path == ROOT / "dqn_pro_atari.py" and "c" in script.flags and "kappa" not in script.flags
 
 
 def test_a_flag_says_whether_it_takes_a_number_several_words_or_a_choice():
@@ -22,26 +30,28 @@ def test_a_flag_says_whether_it_takes_a_number_several_words_or_a_choice():
     assert flags["env-kwargs"] == flags["double"] == flags["device"] == Flag()
 
 
-def test_copies_of_one_name_are_separate_modules_and_find_their_neighbours():
-    scripts = []
+def test_each_script_has_its_own_modules_and_none_is_loaded_here():
     for name in ("left", "right"):
-        Path(name).mkdir()
-        Path(name, f"beside_{name}.py").write_text(f"SIDE = '{name}'")
-        path = Path(stand_in(f"{name}/script.py"))
-        path.write_text(f"from beside_{name} import SIDE\n{path.read_text()}")
-        scripts.append(find_script(str(path)))
-    assert [script.module.SIDE for script in scripts] == ["left", "right"]
+        with_lines("from helper import SIDE", f"{name}/mine.py")
+        Path(name, "helper.py").write_text(f"SIDE = '{name}'")
+    assert [find_script(f"{name}/mine.py").call(getattr, "SIDE") for name in ("left", "right")] == ["left", "right"]
+    assert "helper" not in sys.modules
 
 
-@pytest.mark.parametrize("code", ["", "def find_game(name): ...\n"])
-def test_a_script_that_might_train_when_imported_is_only_read(code):
-    Path("plain.py").write_text(f"{code}class Args:\n    my_rate: float = 1\nopen('imported', 'w')\n")
-    script = find_script("plain.py")
-    assert (script.is_agent, script.flags) == (False, {"my-rate": Flag(float)}) and not Path("imported").exists()
+def test_a_script_that_might_train_when_imported_is_only_read():
+    Path("plain.py").write_text("open('imported', 'w')\n")
+    with pytest.raises(BadInput, match="not a copy of an agent: it lacks `if __name__"):
+        find_script("plain.py")
+    assert not Path("imported").exists()
 
 
-@pytest.mark.parametrize("code", ["def (", "import not_installed\ndef checked(): ...\ndef parse_args(): ..."])
+def test_a_script_that_is_no_agent_is_refused_with_the_name_that_it_lacks():
+    edit(stand_in(), "def find_game", "def spell_game")
+    with pytest.raises(BadInput, match="stand_in.py is not a copy of an agent: it lacks find_game"):
+        find_script("stand_in.py")
+
+
+@pytest.mark.parametrize("code", ["def (", "import not_installed", "raise SystemExit(0)"])
 def test_a_script_that_cannot_be_loaded_is_named(code):
-    Path("mine.py").write_text(code)
     with pytest.raises(BadInput, match="cannot load .*mine.py"):
-        find_script("mine.py")
+        find_script(with_lines(code))

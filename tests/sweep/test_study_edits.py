@@ -7,7 +7,7 @@ import pytest
 
 from dqnpro.runs.folder import RunFolder
 from dqnpro.runs.versions import same_code, version
-from dqnpro.scripts.script import ROOT
+from dqnpro.scripts.kept import ROOT
 from support.launcher import (
     SMALL,
     assert_refused,
@@ -40,28 +40,10 @@ def test_queued_runs_execute_the_code_as_it_was_at_their_launch():
 
 
 def test_an_edit_during_a_search_reaches_neither_its_trials_nor_its_test_runs():
-    self_edit = "Path(__file__).write_text('raise SystemExit(9)')\n    os.makedirs("
+    self_edit = "Path('stand_in.py').write_text('raise SystemExit(9)')\n    os.makedirs("
     edit(stand_in(), "os.makedirs(", self_edit)
     result = in_process("--algos", "stand_in.py", "--search", "c=0.1:1", "--trials", "2", "--tune-seeds", "100")
     assert result.stdout.startswith("3 runs, 3 finished") and Path("stand_in.py").read_text() == "raise SystemExit(9)"
-
-
-def test_the_stored_code_runs_under_the_scripts_own_name_and_path():
-    Path("agents").mkdir()
-    Path("agents/helper.py").write_text("NAME = 'helper'")
-    Path("agents/data.txt").write_text("data")
-    Path("agents/mine.py").write_text(
-        "import sys, pathlib, helper\n"
-        "data = pathlib.Path(__file__).with_name('data.txt').read_text()\n"
-        "print(__name__, __file__, sys.argv[0], helper.NAME, data)\n"
-        "raise KeyError('the line as launched')\n"
-    )
-    slurm = pretend_slurm()
-    in_process("--slurm", "--algos", "agents/mine.py", **slurm)
-    Path("agents/mine.py").write_text("\n\nsomething else\n")
-    run_task(0, **slurm)
-    log, path = files("log")[0].read_text(), Path("agents/mine.py").resolve()
-    assert f"__main__ {path} {path} helper data" in log and "raise KeyError('the line as launched')" in log
 
 
 @pytest.mark.parametrize("seed", ["0", "1", "2"], ids=["finished", "checkpointed", "diverged"])
@@ -156,3 +138,15 @@ def test_an_agent_that_crashed_while_acting_is_fixed_and_starts_afresh():
     shutil.copy(ROOT / "dqn_gym.py", "mine.py")
     assert in_process(*words).returncode == 0
     assert RunFolder(folder).versions() == [version(Path("mine.py").read_bytes())]
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_text("")], ids=["deleted", "emptied"])
+def test_a_failed_run_that_has_lost_its_log_keeps_its_checkpoint(lose):
+    shutil.copy(ROOT / "dqn_gym.py", "mine.py")
+    words, folder = ["--algos", "mine.py", "--", *SMALL], Path("runs/sweep/mine/CartPole-v1__0")
+    edit("mine.py", "            run.end_step()", "            1 / (global_step - 100), run.end_step()")
+    assert "1 failed" in in_process(*words, "--checkpoint-frequency", "90").stdout
+    lose(folder / "metrics.jsonl")
+    shutil.copy(ROOT / "dqn_gym.py", "mine.py")
+    assert_refused(in_process(*words), "has been edited")
+    assert (folder / "checkpoint.pt").exists()

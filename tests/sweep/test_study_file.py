@@ -1,12 +1,13 @@
 """A study file: its lines, how options narrow it, and how its mistakes are reported."""
 
-import re
+import json
+import shutil
 from pathlib import Path
 
 import pytest
 
-from dqnpro.scripts.script import ROOT
-from support.launcher import assert_refused, in_process, planned, stand_in, value
+from dqnpro.scripts.kept import ROOT
+from support.launcher import assert_refused, edit, in_process, planned, resume, stand_in, starts, value
 
 STUDY = """\
 # Für das Paper
@@ -55,9 +56,8 @@ def test_a_script_that_the_file_lacks_gets_its_common_settings():
     assert [(name, value(flags, "--total-timesteps")) for name, flags in runs] == [("third", "50")] * 4
 
 
-def test_the_lines_of_a_named_sweep_mean_the_same_in_a_file(study):
-    study.write_text(re.search(r"sweep pro-target\n(  .*\n)+", (ROOT / "benchmark.sh").read_text())[0])
-    assert planned("paper/my.sweep") == planned("pro-target")
+def test_a_copy_of_a_named_sweep_means_the_same():
+    assert planned(shutil.copy(ROOT / "sweeps/pro-target.sweep", "paper")) == planned("pro-target")
 
 
 def test_a_common_setting_is_for_the_scripts_that_have_its_flag_and_a_switch_needs_no_value(study):
@@ -85,7 +85,17 @@ def test_a_file_saved_on_windows_reads_the_same(study, encoding):
         ("every_run sedes=1", "none of these agents has --sedes"),
         ("every_run seeds=0, 1", "no space around = or after a comma"),
         ("every_run seeds = 0", "no space around ="),
-        ("every_run seeds=0-4", "whole numbers"),
+        ("every_run seeds=4-0", "whole numbers"),
+        ("every_run seeds=0-99999999999", "whole numbers"),
+        ("every_run size=10,000", "10,000 should probably be 10000"),
+        ("runs first.py size=500,1,000", "should probably be 500,1000"),
+        ("unless_given size=20,500", "should probably be 20500"),
+        ("runs first.py --size=12,500", "should probably be 12500"),
+        ("runs first.py size=2,500", "should probably be 2500. If you mean several values, write '2, 500'"),
+        ("runs first.py layers=64,64", "should probably be '64 64'"),
+        ("runs first.py layers=120,84", "should probably be '120 84'"),
+        ("runs first.py trials=3", "trials is for a search"),
+        ("every_run tune-seeds=7", "tune-seeds is for a search"),
         ("every_run seed=4", "use seeds="),
         ("every_run games=Pong", "'Pong' has no version"),
         ("every_run preset=pro", "classic or minatar"),
@@ -125,3 +135,39 @@ def test_a_file_that_is_empty_or_missing_or_a_folder_is_named(study):
     assert_refused(in_process("paper/my.sweep"), "no `runs` line")
     assert_refused(in_process("paper/mine.sweep"), "'paper/mine.sweep' is neither a file nor a named sweep")
     assert_refused(in_process("paper"), "dqnpro resume paper")
+
+
+@pytest.mark.parametrize("setting", ["size=100,500", "size=32,128", "c=1,100", "c=0.5,0.001", "layers=64,128"])
+def test_a_list_that_only_looks_like_one_number_is_a_list(study, setting):
+    study.write_text(f"runs first.py {setting}")
+    assert len(planned("paper/my.sweep")) == 2
+
+
+def test_a_label_is_stored_with_the_flags_that_its_line_varies_and_editing_it_trains_nothing(study):
+    study.write_text("runs first.py label='My idea, with κ' c=2,3 size=7\nruns second.py label=Tuned c=1:2 trials=1")
+    in_process("paper/my.sweep", "--algos", "first", "--c", "2")
+    label = Path("runs/my/first__c=2__size=7/label.json")
+    assert json.loads(label.read_text()) == {"label": "My idea, with κ", "flags": ["c"]}
+    edit(study, "My idea, with κ", "Mine")
+    in_process("paper/my.sweep", "--algos", "first", "--c", "2")
+    resume("runs/my")
+    assert json.loads(label.read_text())["label"] == "Mine" and len(starts("runs/my")) == 1
+    edit(study, "label='Mine'", "")
+    in_process("paper/my.sweep")
+    assert (
+        not label.exists()
+        and json.loads(next(Path("runs/my/tuned").glob("*/label.json")).read_text())["label"] == "Tuned"
+    )
+
+
+def test_two_lines_that_tune_one_method_make_a_choice_each(study):
+    line = "runs first.py c=0.01:100 trials=4 tune-seeds=100 games="
+    study.write_text(f"{line}Big-v0\n{line}Small-v0")  # the stand-in's best c is 0.01 on Big-v0, and otherwise 1
+    assert in_process("paper/my.sweep").stdout.count("chosen from 4 trials on ") == 2
+    tried = {start["c"] for start in starts("runs/my/trials")}
+    best = {"Big-v0": min(tried), "Small-v0": min(tried, key=lambda c: max(c, 1 / c))}
+    assert {start["env_id"]: start["c"] for start in starts("runs/my/tuned")} == best and len(set(best.values())) == 2
+    for again in (resume("runs/my"), in_process("paper/my.sweep"), in_process("paper/my.sweep", "--games", "Big-v0")):
+        assert again.returncode == 0 and len(starts("runs/my")) == 10
+    methods = json.loads(Path("runs/my/search.json").read_text())["methods"]
+    assert {x["test_games"][0]: x["trials"][x["chosen"]]["values"]["c"] for x in methods} == best

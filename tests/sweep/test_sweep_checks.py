@@ -110,11 +110,9 @@ def test_a_combination_that_the_agent_refuses_is_found_before_anything_starts():
 
 
 def test_other_settings_are_refused_while_runs_are_queued():
-    Path("plain.py").write_text("def find_game(x): return x\nif __name__ == '__main__': pass")
-    words = ["--algos", f"{stand_in('first.py')},{stand_in()},plain.py"]
+    words = ["--algos", f"{stand_in('first.py')},{stand_in()}"]
     hold()
     with interrupted(*words, once=started(1)):
         assert_refused(in_process("--algos", "stand_in.py", "--", "--c", "2"), "queued", "--c 1.0 (not 2.0)")
-        assert_refused(in_process("--algos", "plain.py", "--", "--c", "2"), "queued", "--c None (not 2)")
         assert_refused(in_process(*words, "--", "--total-timesteps", "200"), "--total-timesteps 100 (not 200)")
         assert "1 queued" in in_process("--algos", "stand_in.py", "--", "--c", "1", "--exp-name", "new").stdout

@@ -12,6 +12,7 @@ from dqnpro.games import SUITES
 from support.launcher import (
     HOSTILE,
     assert_refused,
+    edit,
     in_process,
     planned,
     planned_args,
@@ -135,6 +136,8 @@ def test_options_narrow_and_override_a_named_sweep():
         (["--games", "Pong", "--games", "space invaders"], ["dqn_pro/Pong__0", "dqn_pro/SpaceInvaders__0"]),
         (["--c", "Inf,inf,1.,1", "--c", "+1e0"], ["dqn_pro__c=inf/Breakout__0", "dqn_pro__c=1/Breakout__0"]),
         (["--seeds", "0 1", "--seeds", "01,"], ["dqn_pro/Breakout__0", "dqn_pro/Breakout__1"]),
+        (["--seeds", "3-5,4"], [f"dqn_pro/Breakout__{seed}" for seed in (3, 4, 5)]),
+        (["--period", "2, 500"], ["dqn_pro__period=2/Breakout__0", "dqn_pro__period=500/Breakout__0"]),
         (["--grid", "cuda=False,false"], ["dqn_pro__cuda=False/Breakout__0"]),
         (
             ["--period", "5", "--grid", "target_network_frequency=1e1"],
@@ -148,18 +151,10 @@ def test_lists_add_up_and_have_one_run_a_value(words, expected):
     assert planned_folders("--algos", "dqn_pro", *words) == expected
 
 
-def test_a_value_may_be_several_words_or_a_json_object():
-    Path("plain.py").write_text("class Args:\n    sizes: list[int] | None\n    kwargs: dict\n")
-    runs = planned("--algos", "plain.py", "--grid", "sizes=64 64,8", "--grid", 'kwargs={"a": 1, "b": 2},{}')
-    objects, sizes = ['{"a": 1, "b": 2}', "{}"], [["64", "64"], ["8"]]
-    assert [flags[2:-6] for _, flags in runs] == [["--kwargs", x, "--sizes", *y] for x in objects for y in sizes]
-
-
 @pytest.mark.parametrize("text", ['{"size":4,"config":{"a":1}}', '{"a": [1, 2], "b": "},\\"", "c": {"d": 1, "e": 2}}'])
 def test_a_nested_json_object_is_one_value(text):
-    Path("plain.py").write_text("kwargs: dict\n")
-    runs = planned("--algos", "plain.py", "--grid", f"kwargs={text},{{}}")
-    assert [value(flags, "--kwargs") for _, flags in runs] == [text, "{}"]
+    runs = planned("--algos", stand_in(), "--grid", f"exp-name={text},{{}}")
+    assert [value(flags, "--exp-name") for _, flags in runs] == [text, "{}"]
 
 
 def test_dqn_gyms_layers_and_arguments_can_be_crossed():
@@ -177,14 +172,8 @@ def test_two_scripts_cannot_share_a_folder():
     assert_refused(in_process("--algos", f"dqn,{stand_in('dqn.py')}"), "two scripts are called dqn")
 
 
-def test_a_script_that_is_no_agent_gets_the_axes_that_it_declares():
-    Path("plain.py").write_text("class Args:\n    my_rate: float = 1\n")
-    ((_, flags),) = planned("--algos", "plain.py", "--games", "pong", "--grid", "my-rate=2", "--c", "1")
-    assert flags[:-2] == ["--preset", "pro", "--my-rate", "2", "--env-id", "Pong", "--seed", "0"]
-
-
 def test_each_script_judges_its_own_games():
-    Path("mine.py").write_text("def find_game(name):\n    return name.upper()\nif __name__ == '__main__':\n    1 / 0\n")
+    edit(stand_in("mine.py"), "def find_game(env_id):", "def find_game(env_id):\n    return env_id.upper()")
     assert planned_folders("--algos", "dqn,mine.py", "--games", "pong") == ["dqn/Pong__0", "mine/PONG__0"]
     assert planned_folders("--algos", "mine.py", "--games", "maze") == ["mine/MAZE__0"]
     assert_refused(in_process("--algos", f"dqn,{stand_in()}", "--games", "Pong"), "--games: 'Pong' has no version")
@@ -220,6 +209,5 @@ def test_a_long_methods_name_is_cut_to_what_the_agent_accepts():
 
 @pytest.mark.parametrize("flags", [["--no-cuda"], ["--cuda=False"], ["--device", "cpu"]])
 def test_a_device_that_the_user_names_is_left_alone(flags):
-    Path("plain.py").write_text("import torch")
-    words = ["--algos", "plain.py", "--", *flags]
+    words = ["--algos", "dqn_gym", "--", *flags]
     assert planned("--gpus", "0", *words) == planned(*words)

@@ -12,10 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro.launch import meter
 from dqnpro.runs import compute
 from dqnpro.runs.folder import RunFolder
-from dqnpro.scripts.script import ROOT
+from dqnpro.scripts.kept import ROOT
 from support.launcher import (
     ENVIRONMENT,
     HOSTILE,
@@ -27,7 +26,6 @@ from support.launcher import (
     hold,
     in_process,
     interrupted,
-    program,
     stand_in,
     started,
     starts,
@@ -35,6 +33,7 @@ from support.launcher import (
     wait_until,
     waiting_game,
     weights,
+    with_lines,
 )
 
 EIGHT_CORES = {"SLURM_CPUS_PER_TASK": "8", "OMP_NUM_THREADS": ""}
@@ -80,7 +79,7 @@ def test_a_second_launch_starts_nothing_and_shows_how_far_the_first_has_got():
             assert second.returncode == 0
             assert second.stdout.splitlines() == [
                 "2 runs, 0 finished, 0 diverged, 1 running, 1 queued, 0 stopped, 0 failed, 0 new",
-                f"running: {Path.cwd()}/runs/sweep/stand_in/CartPole-v1__0, step 25 of 100 (25%)",
+                "running: runs/sweep/stand_in/CartPole-v1__0, step 25 of 100 (25%)",
             ]
     assert len(starts()) == 1
 
@@ -119,8 +118,7 @@ def test_a_signal_stops_the_runs_and_fails_none(signum):
 
 @pytest.mark.parametrize(("status", "state"), [(129, "stopped"), (152, "stopped"), (137, "failed"), (255, "failed")])
 def test_a_run_that_checkpoints_at_a_signal_of_its_own_has_not_failed(status, state):
-    Path("plain.py").write_text(f"def find_game(x): return x\nif __name__ == '__main__': exit({status})")
-    result = in_process("--algos", "plain.py")
+    result = in_process("--algos", with_lines(f"if __name__ == '__main__': raise SystemExit({status})"))
     assert result.returncode == 1 and f"1 {state}" in result.stdout
 
 
@@ -133,7 +131,7 @@ def test_failures_are_listed_and_only_they_are_tried_again():
             wait_until(lambda: len(starts("out")) == 4)  # so that each has a slot of its own
         finally:
             held.unlink()
-        assert f"failed: {Path.cwd()}/out/stand_in/CartPole-v1__1/log" in launch.stdout.read()
+        assert "failed: out/stand_in/CartPole-v1__1/log" in launch.stdout.read()
     assert launch.returncode == 1
     assert Counter(start["CUDA_VISIBLE_DEVICES"] for start in starts("out")) == {"2": 2, "5": 2}
     cores = len(os.sched_getaffinity(0))
@@ -176,25 +174,33 @@ def test_a_gpu_is_named_as_nvidia_smi_names_it(gpu):
     assert [(x["CUDA_VISIBLE_DEVICES"], x["CUDA_DEVICE_ORDER"]) for x in starts()] == [(gpu, "PCI_BUS_ID")]
 
 
-def test_a_runs_hardware_and_time_are_added_up_over_its_launches():
-    nvidia = program("bin/nvidia-smi", "echo Imagined GPU")
-    words, folder = ["--algos", stand_in(), "--seeds", "1"], Path("runs/sweep/stand_in/CartPole-v1__1")
+CUDA = """\
+import sys, types
+if "--device" in sys.argv:  # of two cards, the run uses the second
+    sys.modules["torch.cuda"] = types.SimpleNamespace(
+        is_initialized=lambda: True, device_count=lambda: 2, max_memory_reserved=int, get_device_name="GPU {}".format
+    )
+import time; sum(range(10**6)), time.sleep(0.02)"""
+
+
+def test_each_attempt_at_a_run_records_its_time_and_the_card_that_it_used():
+    words, folder = ["--algos", with_lines(CUDA), "--seeds", "1"], Path("runs/sweep/mine/CartPole-v1__1")
     in_process(*words)
     first = compute.recorded(RunFolder(folder))
     assert first.hardware == (compute.processor_name(),) and first.wall_seconds > 0 == first.gpu_seconds
-    benchmark(*words, "--gpus", "0", **nvidia)
+    in_process(*words, "--gpus", "3")
     both = compute.recorded(RunFolder(folder))
-    assert both.gpu_seconds == pytest.approx(both.wall_seconds - first.wall_seconds) and "Imagined GPU" in both.hardware
-    assert both.cpu_seconds > first.cpu_seconds > 0
+    assert both.gpu_seconds == pytest.approx(both.wall_seconds - first.wall_seconds)
+    assert set(both.hardware) == {compute.processor_name(), "GPU 1"} and both.cpu_seconds > first.cpu_seconds > 0
 
 
 def test_time_is_recorded_while_a_run_goes_on(monkeypatch):
-    monkeypatch.setattr(meter, "INTERVAL", 0.05)
+    monkeypatch.setattr(compute, "INTERVAL", 0.05)
     held, folder = hold(), Path("runs/sweep/stand_in/CartPole-v1__0")
 
     def release_once_recorded():
         try:
-            wait_until(lambda: (so_far := compute.recorded(RunFolder(folder))) and so_far.cpu_seconds > 0)
+            wait_until(lambda: (so_far := compute.recorded(RunFolder(folder))) and so_far.wall_seconds > 0)
         finally:
             held.unlink()
 
@@ -268,14 +274,6 @@ def test_an_agents_finished_run_becomes_the_longer_one():
     folder = train_small("runs/sweep/dqn_gym/CartPole-v1__0", "--seed 0 --total-timesteps 70 --keep-checkpoint")
     assert "1 finished" in in_process("--algos", "dqn_gym", "--", *SMALL).stdout
     assert weights(folder) == weights(train_small("alone", "--seed 0")) and (folder / "earlier/70/model.pt").exists()
-
-
-def test_a_script_with_no_device_flag_fails_if_it_cannot_use_its_gpu(monkeypatch):
-    """It would train on the CPU. No machine has a GPU of this number."""
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    Path("on_torch.py").write_text("import torch\nopen('trained', 'w')")
-    result = in_process("--algos", "on_torch.py", "--gpus", "99")
-    assert result.returncode == 1 and "CUDA" in files("log")[0].read_text() and not files("trained")
 
 
 def test_a_run_that_could_not_be_made_longer_has_failed_though_it_has_a_model():

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro.scripts.script import ROOT
+from dqnpro.scripts.kept import ROOT
 from support.launcher import HOSTILE, assert_refused, benchmark, files, in_process, planned, stand_in, starts
 
 
 def test_no_arguments_print_help_in_any_encoding():
     result = benchmark(PYTHONIOENCODING="ascii", COLUMNS="200")
-    assert result.returncode == 0 and "pro-suite, pro-c, pro-target" in result.stdout and "--sbatch" in result.stdout
+    assert result.returncode == 0 and "pro-suite, pro-target" in result.stdout and "--sbatch" in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,10 @@ def test_no_arguments_print_help_in_any_encoding():
         ("--workers two", "--workers"),
         ("--gpus a", "--gpus"),
         ("--gpus 0 --slurm", "--gres"),
+        ("--slurm --sbatch --array=0-3%2", "--max-tasks"),
+        ("--max-tasks 2", "--slurm"),
+        ("--period=2,500", "should probably be 2500"),
+        ("--games atari5 --dry-run -- --mode 0", "--mode must be one of [1, 2, 3] in BattleZone"),
         ("--games", "--games"),
         ("--games=,", "--games"),
         ("--preset=", "--preset"),
@@ -78,11 +82,27 @@ def test_a_dry_runs_line_runs_from_a_checkout_with_an_awkward_path(checkout):
     assert Path("runs/sweep/dqn_gym/CartPole-v1__0/model.pt").exists() and not files("pwned")
 
 
-def test_a_user_adds_a_sweep_to_the_table_and_a_slip_there_is_named(checkout):
-    table = checkout / "benchmark.sh"
-    mine = "sweep mine  # a note\n  every_run seeds=0,3\n  runs dqn_gym c=2\n"
-    table.write_text(table.read_text().replace("sweep pro-c\n", f"{mine}sweep pro-c\n"))
+def test_a_users_file_in_sweeps_is_a_named_sweep(checkout):
+    (checkout / "dqnpro/study/sweeps/mine.sweep").write_text("every_run seeds=0,3\nruns dqn_gym c=2\n")
     assert benchmark("mine", root=checkout).returncode == 0
     assert [(start["seed"], start["c"]) for start in starts("runs/mine")] == [(0, 2), (3, 2)]
-    table.write_text(table.read_text().replace("runs dqn_gym c=2", "run dqn_gym c=2"))
-    assert_refused(benchmark("mine", root=checkout), "run dqn_gym c=2")
+
+
+def test_every_named_sweep_says_what_it_makes():
+    assert {path.read_text()[:2] for path in (ROOT / "sweeps").iterdir()} == {"# "}
+
+
+def test_tracking_is_refused_without_a_login_unless_wandb_is_offline(monkeypatch, tmp_path):
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    alone = {
+        "HOME": str(tmp_path),
+        "NETRC": "netrc",
+        "WANDB_CONFIG_DIR": "config",
+        "WANDB_BASE_URL": "http://127.0.0.1:9",
+    }
+    words = ["--algos", stand_in(), "--track"]
+    assert_refused(
+        benchmark(*words, WANDB_MODE="online", WANDB_API_KEY="", **alone), "wandb login", "WANDB_MODE=offline"
+    )
+    assert not starts()
+    assert benchmark(*words, WANDB_MODE="online", WANDB_API_KEY=40 * "a", **alone).returncode == 0

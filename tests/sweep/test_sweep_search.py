@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro.scripts.script import ROOT
+from dqnpro.scripts.kept import ROOT
 from support.launcher import (
     ENVIRONMENT,
     assert_refused,
@@ -237,7 +237,7 @@ def test_a_full_disk_is_one_line_and_leaves_no_draft(words):
 
 
 def test_sigterm_before_the_trials_start_is_one_line_and_leaves_nothing(words):
-    edit("stand_in.py", "def checked(args):", "def checked(args):\n    os.kill(os.getpid(), signal.SIGTERM)")
+    edit("stand_in.py", "def checked(args):", "def checked(args):\n    os.kill(os.getppid(), signal.SIGTERM)")
     result = in_process(*words)
     assert (result.returncode, result.stderr) == (143, "stopped by SIGTERM\n") and not Path("runs").exists()
 

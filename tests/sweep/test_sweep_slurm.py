@@ -2,7 +2,6 @@
 
 import fcntl
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -67,7 +66,6 @@ def test_queued_runs_are_found_on_the_cluster_that_has_them(words, cluster):
 def test_a_submitted_sweep_is_read_and_finished_where_there_is_no_slurm(words, squeue):
     in_process(*words, **pretend_slurm())
     Path("laptop").mkdir()
-    Path("laptop/bash").symlink_to(shutil.which("bash"))
     if squeue == "failing":
         program("laptop/squeue", "exit 1")
     laptop = {"PATH": str(Path("laptop").absolute())}
@@ -123,3 +121,11 @@ def test_a_task_must_ask_for_the_memory_of_its_runs(words, too_little, enough):
 
     assert_refused(submit(too_little), "14.9 GiB", "--sbatch --mem=15G")
     assert not Path("submitted").exists() and submit(enough).returncode == 0
+
+
+def test_a_cap_on_the_tasks_at_once_holds_over_all_arrays(words):
+    slurm = pretend_slurm()
+    program("bin/sbatch", 'case "$*" in *--array=0-0*) echo $* >>options; echo 7;; *) exit 1;; esac')
+    assert in_process(*words, "--max-tasks", "3", **slurm).returncode == 0
+    first, second = (line.split() for line in Path("options").read_text().splitlines())
+    assert "--array=0-0%3" in first and set(second) - set(first) == {"--dependency=afterany:7"}

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from dqnpro.scripts.script import ROOT, find_script
+import dqn_gym
+from dqnpro.scripts.kept import ROOT
 from support.launcher import (
     SMALL,
     assert_refused,
@@ -86,7 +87,7 @@ def test_a_search_that_0_3_began_keeps_its_trials_and_is_finished_by_its_command
 def test_a_sweep_goes_on_with_a_setting_that_is_now_refused_for_new_runs(monkeypatch):
     flags = "--n-step 1001 --learning-starts 1001 --buffer-size 1010 --keep-checkpoint"
     with monkeypatch.context() as as_in_0_2:
-        as_in_0_2.setattr(find_script("dqn_gym").module, "LIMITS", {})
+        as_in_0_2.setattr(dqn_gym, "LIMITS", {})
         train_small("runs/sweep/dqn_gym/CartPole-v1__0", f"--seed 0 {flags} --total-timesteps 70")
     words = ["--algos", "dqn_gym", "--", *SMALL, *flags.split()]
     status = in_process("--status", *words)
@@ -105,11 +106,8 @@ def test_a_folder_that_was_spelled_otherwise_is_still_the_methods():
 
 
 @pytest.mark.parametrize("lists", ["launches", "launches-0.3"])
-def test_runs_that_are_still_queued_on_slurm_are_not_submitted_again(lists):
-    launches = shutil.copytree(DATA / lists, Path("runs/sweep/launches"))
-    (jobs,) = launches.glob("*.runs")
-    jobs.write_text(jobs.read_text().replace("/home/user", str(Path.cwd())))
+def test_runs_whose_tasks_can_no_longer_start_are_submitted_again(lists):
+    shutil.copytree(DATA / lists, Path("runs/sweep/launches"))
     Path("queue").write_text("7_0 7_1")
-    words = ["--slurm", "--algos", stand_in(), "--seeds", "0,3,4"]
-    assert "3 queued" in in_process(*words, **pretend_slurm()).stdout
-    assert_refused(in_process(*words, "--", "--c", "2", **pretend_slurm()), "queued", "--c 1.0 (not 2.0)")
+    result = in_process("--slurm", "--algos", stand_in(), "--seeds", "0,3,4", **pretend_slurm())
+    assert result.stdout == "submitted job 7: 3 runs\n"

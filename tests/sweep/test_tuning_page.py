@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import dqn_gym
-from dqnpro.scripts.script import ROOT
+from dqnpro.scripts.kept import ROOT
 from support.launcher import edit, planned, stand_in
 
 BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/tuning.md").read_text(), re.DOTALL))

@@ -1,0 +1,82 @@
+"""The one way to start an agent's code: in a fork of this process.
+
+This process imports the slow libraries once. It never executes a script and never touches a GPU, so a fork begins much
+as a new interpreter would after those imports.
+"""
+
+import functools
+import gc
+import importlib
+import multiprocessing
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+LIBRARIES = "torch._dynamo gymnasium stable_baselines3 ale_py cv2 pydantic.dataclasses tyro filelock tqdm".split()
+STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def import_for_forking(name: str) -> Any:
+    """Imports a module without starting threads or opening a GPU, since neither survives a fork."""
+    if name in sys.modules:
+        return sys.modules[name]
+    as_agents_set = {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "2000"}  # torch reads these as it is imported
+    for_forking = {"OMP_NUM_THREADS": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    gc.disable()  # an import makes many objects and little garbage
+    try:
+        with mock.patch.dict(os.environ, as_agents_set | dict(os.environ) | for_forking):
+            return importlib.import_module(name)
+    finally:
+        gc.freeze()  # so that no fork's collector copies their memory
+        gc.enable()
+
+
+@functools.cache
+def import_libraries_of(script: Path) -> None:
+    with suppress(OSError, ImportError):  # the script's own process will report it
+        imported = re.findall(r"(?m)^(?:import|from) (\w+)", script.read_text(errors="replace"))
+        for library in LIBRARIES:
+            if library.partition(".")[0] in imported:
+                import_for_forking(library)
+
+
+def fork(work: Callable[[], object], script: Path, original: Path, cwd: str, variables: dict[str, str]) -> BaseProcess:
+    """Starts a process that is set up as `python SCRIPT` would be in `cwd`, with these environment variables.
+
+    If the script is a kept copy, any module that was not kept with it is found beside its `original`.
+    """
+    import_libraries_of(script)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the fork has dropped our handlers
+
+    def set_up_and_work() -> None:
+        for signum in STOP_SIGNALS:
+            if callable(signal.getsignal(signum)):
+                signal.signal(signum, signal.default_int_handler if signum == signal.SIGINT else signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        multiprocessing.set_start_method(None, force=True)  # the script may choose its own
+        os.chdir(cwd)
+        os.environ.update(variables)
+        sys.path[:] = [str(script.parent), *sys.path, str(original.parent)]
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"].split(",")[0]))
+            torch.default_generator.seed()  # as in a new interpreter, what is not seeded differs each time
+            importlib.import_module("numpy.random").seed()
+        work()
+
+    try:
+        process = multiprocessing.get_context("fork").Process(target=set_up_and_work)
+        process.start()
+        return process
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
