@@ -1,6 +1,6 @@
 """Our agents beside their peers and another release: speed, memory, and where the time goes.
 
-Every rival is a new process, the rivals take turns, and start-up is left out. Use a quiet machine.
+Every rival is a new process, the rivals take turns, and only `study` counts start-up. Use a quiet machine.
 
     python tools/speed.py --parts peer step
     python tools/speed.py --release ../last-release
@@ -12,12 +12,12 @@ from typing import cast
 
 import torch
 import tyro
-from bench import costs, peers, releases
+from bench import costs, peers, releases, study
 from bench.common import AGENTS, GYM, Args
 from bench.turns import ROOT
 
 OF_A_RELEASE = [releases.weights, releases.release, releases.host]
-PARTS = [peers.peer, peers.agents, costs.step, costs.replay, costs.parallel, costs.threads, peers.small, *OF_A_RELEASE]
+PARTS = [peers.peer, peers.agents, costs.step, costs.replay, costs.parallel, peers.small, study.study, *OF_A_RELEASE]
 
 
 def refuse(message: str) -> None:

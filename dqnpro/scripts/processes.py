@@ -31,7 +31,8 @@ def import_for_forking(name: str) -> Any:
     """Imports a module without starting threads or opening a GPU, since neither survives a fork."""
     if name in sys.modules:
         return sys.modules[name]
-    as_agents_set = {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "2000"}  # torch reads these as it is imported
+    # torch reads these as it is imported. Threads that spin while they wait are slow on a busy machine.
+    as_agents_set = {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "2000"}
     for_forking = {"OMP_NUM_THREADS": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
     gc.disable()  # an import makes many objects and little garbage
     try:

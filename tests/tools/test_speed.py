@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import speed
 import torch
-from bench import common, costs, peers, releases, turns
+from bench import common, costs, peers, releases, study, turns
 
 from support.agents import AGENTS, ROOT, shrink_network
 from support.processes import forks
@@ -114,6 +114,12 @@ def test_the_small_rivals_update_networks_of_one_size_equally_often(env_id, upda
     counted = [turns.Rival(partial(counting_updates, rival.job)) for rival in rivals]
     for report in one_turn(dict(enumerate(counted)), 40).values():
         assert (report["updates"], report["weights"]) == pytest.approx((updates / 40, weights * updates / 40))
+
+
+def test_both_sides_of_the_study_train_and_save_each_run():
+    for commands in study.rivals(runs=1, steps=100).values():
+        study.seconds_for(commands, Path())
+    assert Path("0.zip").exists() and Path("runs/sweep/dqn_gym/CartPole-v1__0/model.pt").exists()
 
 
 def test_the_parts_of_a_step_do_not_overlap(printed):

@@ -1,7 +1,5 @@
 """What the parts share: the options, our agents as rivals, rounds of turns, and tables."""
 
-import subprocess
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -13,10 +11,13 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from bench.turns import ROOT, WARM_UP, Meter, Report, Rival, started, take_turns
+from bench.turns import WARM_UP, Meter, Report, Rival, started, take_turns
+from dqnpro.runs.algorithms import SCRIPTS
+from dqnpro.scripts.processes import available_cores
 
 BASE, GYM = "dqn_atari", "dqn_gym"
-AGENTS = [BASE, *sorted({path.stem for path in ROOT.glob("*_atari.py")} - {BASE})]
+AGENTS = [name for name in SCRIPTS if name != GYM]
+CORES = available_cores()
 GRAPHS = {"": False, ", graphs": True} if torch.cuda.is_available() else {"": False}
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 THREADS = {"1": ONE_THREAD, "default": {"OMP_NUM_THREADS": ""}}
@@ -28,16 +29,16 @@ TURN, FAST_TURN = 40, 200  # steps with the Atari network and without: both hold
 Flags = dict[str, Any]
 Preparation = Callable[[Any, Any, Meter], None]  # changes an agent's module, given its Args, before it runs
 Rounds = list[dict[str, Report]]
-Part = Literal["peer", "agents", "step", "replay", "parallel", "threads", "small", "weights", "release", "host"]
+Part = Literal["peer", "agents", "step", "replay", "parallel", "small", "study", "weights", "release", "host"]
 
 
 @dataclass
 class Args:
     parts: tuple[Part, ...] = ()
     """peer: whole runs, and their memory; agents: the same in short turns; step: the parts of a step; replay: a full
-    replay and its checkpoint; parallel: a run a core; threads: thread counts on a quiet and a busy machine; small:
-    dqn_gym.py; weights: whether they equal the release's; release: training and evaluation beside the release; host:
-    the CPU's share of a GPU run (default: all of them, or with --release the last three)"""
+    replay and its checkpoint; parallel: a run a core; small: dqn_gym.py; study: a small study, with its start-up;
+    weights: whether they equal the release's; release: training and evaluation beside the release; host: the CPU's
+    share of a GPU run (default: all of them, or with --release the last three)"""
     release: Path | None = None
     """another checkout to compare with; the exit status is 1 if its weights differ"""
     rounds: int = 5
@@ -46,10 +47,6 @@ class Args:
     """steps that are timed in a round; a part takes fewer if they are slow, and more if they are fast"""
     full_replay: int = 1_000_000
     """frames in the full replay"""
-    sbx: Path | None = None
-    """the Python of an environment that has SBX, to time its DQN too"""
-    tianshou: Path | None = None
-    """the Python of an environment that has Tianshou, to time its DQN too"""
 
 
 def run_agent(name: str, flags: Flags, prepare: Preparation | None, meter: Meter) -> None:
@@ -68,15 +65,12 @@ def ours(name: str, flags: Flags, prepare: Preparation | None = None, **where: A
     return Rival(partial(run_agent, name, flags, prepare), first=name, **where)
 
 
-def race(args: Args, rivals: dict[str, Rival], steps: int, turn: int, busy_loops: int = 0) -> Rounds:
+def race(args: Args, rivals: dict[str, Rival], steps: int, turn: int) -> Rounds:
     """Each round has new processes, so that the range of the rounds shows a process's luck too."""
     rounds = []
     for _ in range(args.rounds):
         with ExitStack() as stack:
             runners = started(stack, rivals)
-            for _ in range(busy_loops):
-                loop = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**5))"
-                stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", loop])).kill)
             rounds.append(take_turns(runners, max(steps, 1), turn))
     return rounds
 

@@ -1,7 +1,6 @@
 """The parts that say what a run spends: time in each part of a step, memory and disk on a full replay, and cores."""
 
 import itertools
-import os
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,10 +8,24 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from bench import common
-from bench.common import AGENTS, ATARI, BASE, GRAPHS, TURN, Args, Flags, column, ours, race, rate, spread, table, times
+from bench.common import (
+    AGENTS,
+    ATARI,
+    BASE,
+    CORES,
+    GRAPHS,
+    TURN,
+    Args,
+    Flags,
+    column,
+    ours,
+    race,
+    rate,
+    spread,
+    table,
+    times,
+)
 from bench.turns import Meter, Runner, started, take_turns
-
-CORES = len(os.sched_getaffinity(0))
 
 
 def add_stopwatches(script: Any, args: Any, meter: Meter) -> None:
@@ -117,14 +130,3 @@ def parallel(args: Args) -> None:
                 runner.pipe.send(args.steps)
             speeds = [args.steps / runner.report()["seconds"] for runner in runners]
         print(f"{CORES} runs at once{mode}: {sum(speeds):.0f} steps a second, {spread(speeds)} each.\n")
-
-
-def threads(args: Args) -> None:
-    counts = common.THREADS | {"2, spinning": {"OMP_NUM_THREADS": "2", "GOMP_SPINCOUNT": "300000"}}  # libgomp's default
-    tasks = [(BASE, ATARI, args.steps // 5, TURN), (common.GYM, common.CARTPOLE, args.steps, common.FAST_TURN)]
-    rows = []
-    for (name, flags, steps, turn), busy_loops in itertools.product(tasks, (0, CORES)):
-        rivals = {count: ours(name, flags | {"cuda": False}, threads=x) for count, x in counts.items()}
-        rounds = race(args, rivals, steps, turn, busy_loops)
-        rows += [[name, str(busy_loops), count, rate(rounds, count), times(rounds, count, "1")] for count in counts]
-    table(["on the CPU", "busy loops", "threads", "steps a second", "times one thread's"], rows)

@@ -1,4 +1,4 @@
-"""The parts that race other libraries and a plain loop. A peer's own Python imports this, and may lack our packages."""
+"""The parts that race Stable-Baselines3 and a plain loop."""
 
 import copy
 import itertools
@@ -13,6 +13,10 @@ import ale_py
 import gymnasium as gym
 import numpy as np
 import torch
+from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.torch_layers import FlattenExtractor, create_mlp
+from stable_baselines3.common.vec_env import VecFrameStack
 from torch import Tensor, nn
 
 from bench import common
@@ -24,9 +28,9 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 gym.register_envs(ale_py)
 
 
-def baselines(ours: Any, meter: Meter, library: str = "stable_baselines3") -> None:
+def baselines(ours: Any, meter: Meter) -> None:
     env, network = make_task(ours)
-    model = import_module(library).DQN(
+    model = DQN(
         "CnnPolicy" if ours.preset == "cleanrl" else "MlpPolicy",
         env,
         learning_rate=ours.learning_rate,
@@ -37,36 +41,10 @@ def baselines(ours: Any, meter: Meter, library: str = "stable_baselines3") -> No
         target_update_interval=ours.target_network_frequency,
         exploration_initial_eps=ours.end_e,
         exploration_final_eps=ours.end_e,
-        policy_kwargs={"net_arch": [512]} if library == "sbx" else network,  # its default is another
+        policy_kwargs=network,
         seed=ours.seed,
     )
     model.learn(sys.maxsize, callback=meter.step)
-
-
-def tianshou(ours: Any, meter: Meter) -> None:
-    from tianshou.algorithm.modelfree.dqn import DQN, DiscreteQLearningPolicy
-    from tianshou.algorithm.optim import AdamOptimizerFactory
-    from tianshou.data import Collector, VectorReplayBuffer
-    from tianshou.env import DummyVectorEnv
-    from tianshou.env.atari.atari_network import DQNet
-    from tianshou.env.atari.atari_wrapper import wrap_deepmind
-    from tianshou.utils.torch_utils import policy_within_training_step
-
-    env = wrap_deepmind(gym.make(GAME))
-    network = DQNet(4, 84, 84, 4).to(DEVICE)
-    policy = DiscreteQLearningPolicy(model=network, action_space=env.action_space, eps_training=ours.end_e)
-    period = ours.target_network_frequency // ours.train_frequency  # it counts updates
-    dqn = DQN(policy=policy, optim=AdamOptimizerFactory(ours.learning_rate), target_update_freq=period, is_double=False)
-    replay = VectorReplayBuffer(ours.buffer_size, 1, ignore_obs_next=True, save_only_last_obs=True, stack_num=4)
-    collector = Collector(dqn, DummyVectorEnv([lambda: env]), replay, exploration_noise=True)
-    collector.reset()
-    with policy_within_training_step(policy):
-        while True:
-            for _ in range(ours.train_frequency):
-                meter.step()
-            collector.collect(n_step=ours.train_frequency)
-            if len(replay) > ours.learning_starts:
-                dqn.update(replay, ours.batch_size)
 
 
 class OneConvolution(nn.Module):
@@ -84,9 +62,6 @@ class OneConvolution(nn.Module):
 
 def make_task(ours: Any) -> tuple[Any, dict[str, Any]]:
     """The environment, and our network for it in Stable-Baselines3's terms."""
-    from stable_baselines3.common.env_util import make_atari_env
-    from stable_baselines3.common.vec_env import VecFrameStack
-
     if ours.preset == "classic":
         return gym.make(ours.env_id), {"net_arch": [120, 84]}
     if ours.preset == "minatar":
@@ -97,8 +72,6 @@ def make_task(ours: Any) -> tuple[Any, dict[str, Any]]:
 
 def plain_loop(ours: Any, meter: Meter) -> None:
     """DQN with no log, no checkpoint and no checks, and with torch's defaults."""
-    from stable_baselines3.common.torch_layers import FlattenExtractor, create_mlp
-
     env, network = make_task(ours)
     features = network.get("features_extractor_class", FlattenExtractor)(env.observation_space)
     q = nn.Sequential(features, *create_mlp(features.features_dim, env.action_space.n, network["net_arch"])).to(DEVICE)
@@ -134,28 +107,22 @@ def theirs(job: Callable[[Any, Meter], None], name: str, flags: Flags, **where: 
     return Rival(partial(job, SimpleNamespace(**vars(settings))), **where)
 
 
-def beside_the_peers(args: Args, title: str, steps: int, turn: int) -> None:
+def beside_the_peer(args: Args, title: str, steps: int, turn: int) -> None:
     rivals = {PEER: theirs(baselines, BASE, ATARI)}
-    if args.sbx:
-        rivals["SBX"] = theirs(partial(baselines, library="sbx"), BASE, ATARI, python=args.sbx)
-    if args.tianshou:
-        rivals["Tianshou"] = theirs(tianshou, BASE, ATARI, python=args.tianshou)
-    libraries = list(rivals)
     for name, mode in itertools.product(common.AGENTS, GRAPHS):
         rivals[name + mode] = common.ours(name, ATARI | {"cuda_graphs": GRAPHS[mode]})
     rounds = race(args, rivals, steps, turn)
-    fastest = min(libraries, key=lambda name: common.column(rounds, name).sum())
     peaks = {name: common.column(rounds, name, "peak").max() for name in rivals}
-    rows = ([name, rate(rounds, name), times(rounds, name, fastest), f"{peaks[name] / 1e9:.2f}"] for name in rivals)
-    table([title, "steps a second", f"times {fastest}", "peak memory, GB"], rows)
+    rows = ([name, rate(rounds, name), times(rounds, name, PEER), f"{peaks[name] / 1e9:.2f}"] for name in rivals)
+    table([title, "steps a second", f"times {PEER}", "peak memory, GB"], rows)
 
 
 def peer(args: Args) -> None:
-    beside_the_peers(args, "Breakout", args.steps, args.steps)
+    beside_the_peer(args, "Breakout", args.steps, args.steps)
 
 
 def agents(args: Args) -> None:
-    beside_the_peers(args, "Breakout in short turns", args.steps // 2, common.TURN)
+    beside_the_peer(args, "Breakout in short turns", args.steps // 2, common.TURN)
 
 
 def small(args: Args) -> None:

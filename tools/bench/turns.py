@@ -26,7 +26,6 @@ class Rival(NamedTuple):
     first: str = "torch"  # the module to import first: an agent sets torch's threads up only if it comes before torch
     threads: dict[str, str] = {}  # environment variables; an empty one is unset
     root: Path = ROOT
-    python: str | Path = sys.executable
 
 
 def clock() -> float:
@@ -75,7 +74,7 @@ def launch(rival: Rival, pipe: Connection, log: Path) -> Any:
     env = {name: x for name, x in (os.environ | inherited | rival.threads).items() if x}
     code = f"import sys; sys.path[:0] = sys.argv[1:]; import {rival.first}, bench.turns as turns"
     code += f"; turns.serve(turns.Connection({pipe.fileno()}))"
-    words: list[Path | str] = [Path(rival.python).absolute(), "-c", code, rival.root.absolute(), ROOT / "tools"]
+    words: list[Path | str] = [sys.executable, "-c", code, rival.root.absolute(), ROOT / "tools"]
     with log.open("w") as file:
         return subprocess.Popen(words, stdout=file, stderr=file, pass_fds=[pipe.fileno()], cwd=log.parent, env=env)
 
