@@ -27,6 +27,7 @@ from support.launcher import (
     wait_until,
     waiting_game,
     weights,
+    with_lines,
 )
 
 pytestmark = pytest.mark.slurm
@@ -253,6 +254,34 @@ def test_an_edit_does_not_reach_a_queued_task():
     assert result.stdout.endswith(": 1 runs\n")
     wait_until(lambda: not tasks())
     assert [(start["seed"], start["edition"]) for start in starts()] == [(0, 1), (1, 1), (1, 1)]
+
+
+def test_an_edit_of_a_module_does_not_reach_a_queued_task():
+    Path("helper.py").write_text("VALUE = 'kept'")
+    words = [
+        "--slurm",
+        "--sbatch",
+        "--hold",
+        "--algos",
+        with_lines("import os, helper; os.environ['SAW'] = helper.VALUE"),
+    ]
+    assert benchmark(*words).returncode == 0
+    edit("helper.py", "kept", "edited")
+    assert_refused(benchmark(*words, "--seeds", "3"), "or a module that it imports, has been edited")
+    release_and_wait()
+    assert [start["SAW"] for start in starts()] == ["kept"]
+
+
+def test_no_more_tasks_run_at_once_than_the_cap_even_over_several_arrays():
+    held = hold()
+    assert (
+        len(benchmark("--slurm", "--max-tasks", "1", "--algos", stand_in(), "--seeds", "3-7").stdout.splitlines()) > 1
+    )
+    wait_until(lambda: starts() and {"JobArrayTaskLimit", "Dependency"} <= set(slurm("squeue --format=%r").split()))
+    assert len(starts()) == 1
+    held.unlink()
+    wait_until(lambda: not tasks())
+    assert [start["seed"] for start in starts()] == [3, 4, 5, 6, 7]
 
 
 @pytest.mark.parametrize("hiding", [{"SQUEUE_PARTITION": "urgent"}, {"SQUEUE_STATES": "RUNNING"}])

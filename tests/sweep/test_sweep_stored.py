@@ -111,3 +111,17 @@ def test_runs_whose_tasks_can_no_longer_start_are_submitted_again(lists):
     Path("queue").write_text("7_0 7_1")
     result = in_process("--slurm", "--algos", stand_in(), "--seeds", "0,3,4", **pretend_slurm())
     assert result.stdout == "submitted job 7: 3 runs\n"
+
+
+@pytest.mark.parametrize("words", [["resume", "runs/paper"], ["sweep", "paper.sweep"]], ids=lambda words: words[0])
+def test_a_study_that_0_4_launched_is_finished_and_reported_as_one_method(words):
+    with tarfile.open(DATA / "0.4.tar.xz") as archive:
+        archive.extractall(filter="data")
+    if words[0] == "resume":
+        Path("my_agent.py").write_text("raise SystemExit(9)")
+    assert in_process(*words[1:], command=words[0]).stdout.startswith("2 runs, 2 finished")
+    assert "from step 60" in Path("runs/paper/my_agent/waiting_env:Waiting-v0__1/log").read_text()
+    assert in_process("runs/paper", "--out", "figures", command="report").returncode == 0
+    assert [run["method"] for run in csv.DictReader(Path("figures/runs.csv").read_text().splitlines())] == 2 * [
+        "my_agent"
+    ]
