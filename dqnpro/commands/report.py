@@ -112,7 +112,7 @@ def report(args: Args) -> None:
     if args.x == "time":
         gaps.check_times(methods, note)
     scored, score_name, score_columns = scoring.rescored(methods, args.at, args.score, note)
-    gaps.note_gaps(scored, args.at, score_name, args.metric, note)
+    gaps.note_gaps(scored, score_name, args.metric, note)
     tuning_runs = search.tuning_runs(runs)
     published = scores.published_methods(args.scores, scored, note) if args.scores and scored else []
     aggregated = scores.on_shared_games(scored, published, note)

@@ -9,18 +9,12 @@ from dqnpro.runs.run import CLOCK, grouped
 from dqnpro.terminal import Note
 
 
-def note_runs(methods: list[Method], at: int | None, score_name: str, note: Note) -> None:
+def note_runs(methods: list[Method], score_name: str, note: Note) -> None:
     for run in runs_of(methods):
         if "+" in (run.code or ""):
             note(f"{run.folder}: its code was edited while it was stopped, so several versions trained it")
-        if run.has_result() or not run.last_step:  # inputs.py has counted those that have not begun
-            continue
-        if not at:
+        if run.last_step and not run.has_result():  # inputs.py has counted those that have not begun
             note(f"{run.folder}: {run.state} at step {run.last_step}, and has no {score_name}")
-        elif run.last_step < at:
-            note(f"{run.folder}: has got only to step {run.last_step}, so it counts as unfinished")
-        else:
-            note(f"{run.folder}: has no {score_name}, so it counts as unfinished")
 
 
 def check_times(methods: list[Method], note: Note) -> None:
@@ -57,9 +51,7 @@ def note_comparisons(methods: list[Method], note: Note) -> None:
             note(f"difference.csv leaves out {', '.join(alone)}: no baseline was found; name one with --baseline")
 
 
-def note_gaps(methods: list[Method], at: int | None, score_name: str, metrics: Sequence[str], note: Note) -> None:
-    if at:
-        note(f"the tables score each run by its mean {score_name}; runs.csv and the curves ignore --at")
+def note_gaps(methods: list[Method], score_name: str, metrics: Sequence[str], note: Note) -> None:
     if len(protocols := by_protocol(methods)) > 1:
         note(f"these runs have different protocols or lengths, which are kept apart: {'; '.join(protocols)}")
     if others := tasks_of(on_scale(methods, "")):
@@ -68,15 +60,13 @@ def note_gaps(methods: list[Method], at: int | None, score_name: str, metrics: S
     for metric in metrics:
         if lacking := [x.name for x in methods if not any(metric in run.curves for run in x.runs)]:
             note(f"--metric: there are no values of {metric} to draw for {', '.join(lacking)}")
-    note_runs(methods, at, score_name, note)
+    note_runs(methods, score_name, note)
     played = {protocol: set(tasks_of(with_results(own))) for protocol, own in protocols.items()}
     for method in methods:
         if missing := sorted(played[method.protocol] - by_task(method.runs).keys()):
             note(f"{method.name} is missing {', '.join(missing)}; its figures cover the games that it has")
         note_code(method, note)
         if count := sum(run.diverged for run in method.runs):
-            note(
-                f"{method.name}: {count} of {len(method.runs)} runs diverged. They lose to every other run, and get "
-                "their game's low reference score; on a game without one, the method has no mean"
-            )
+            rule = "they lose to every other run, and get their game's low reference score, or else leave it no mean"
+            note(f"{method.name}: {count} of {len(method.runs)} runs diverged; {rule}")
     note_comparisons(methods, note)

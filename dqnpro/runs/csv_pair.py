@@ -29,7 +29,7 @@ from dqnpro.terminal import Note
 # Every release has written the first columns. The others came later, or are written only for people to read.
 RUN_COLUMNS = """run game seed state score q last_evals returns last_step points folder algorithm script_crc changed
     config/total_timesteps""".split()
-OPTIONAL_COLUMNS = """method normalised code env_kwargs env_code tuning env_versions same_code label label_flags
+OPTIONAL_COLUMNS = """method normalised code env_kwargs env_code tuning env_versions same_code label_flags
     hit_step_limit training_hit_step_limit threads device wall_seconds cpu_seconds gpu_seconds hardware
     train_seconds""".split()
 CURVE_COLUMNS = ["run", "metric", "step", "value"]
@@ -91,17 +91,6 @@ def checked_rows(path: Path, columns: list[str]) -> Iterator[Row]:
         yield row
 
 
-def count_in(row: Row, column: str) -> int:
-    return row.number(column, whole=True) if row.cells.get(column) else 0
-
-
-def compute_in(row: Row) -> Compute | None:
-    if not row.cells.get("wall_seconds"):
-        return None
-    wall, cpu, gpu = (row.number(name) if row.cells.get(name) else 0 for name in Compute._fields[:3])
-    return Compute(wall, cpu, gpu, tuple(row.cells.get("hardware", "").split("; ")))
-
-
 def run_from(row: Row) -> Run:
     cells, flags = row.cells, {}
     if not cells["game"] or not cells["algorithm"]:
@@ -114,6 +103,8 @@ def run_from(row: Row) -> Run:
     flags["total_timesteps"] = row.number("config/total_timesteps", whole=True)
     state = row.one_of("state", STATES)
     tuning = {field: value for field, value in object_in(row, "tuning").items() if field in Tuning._fields}
+    wall, cpu, gpu = (row.number(name, if_blank=0) for name in Compute._fields[:3])
+    hardware = tuple(cells.get("hardware", "").split("; "))
     return Run(
         folder=Path(cells["folder"]),
         script=cells["algorithm"],
@@ -128,19 +119,19 @@ def run_from(row: Row) -> Run:
         state=state,
         last_step=row.number("last_step", whole=True),
         last_evals=row.number("last_evals", whole=True),
-        final_score=row.number("score") if state == "finished" and cells["score"] else math.nan,
-        final_q=row.number("q") if state == "finished" and cells["q"] else math.nan,
+        final_score=row.number("score", if_blank=math.nan) if state == "finished" else math.nan,
+        final_q=row.number("q", if_blank=math.nan) if state == "finished" else math.nan,
         returns=row.one_of("returns", RETURNS),
         curves={},
         tuning=Tuning(**tuning)._replace(flags=tuple(tuning.get("flags", ()))),
         env_versions=tuple(cells.get("env_versions", "").split()),
         same_code=frozenset(map(named, cells.get("same_code", "").split())),
-        hit_step_limit=count_in(row, "hit_step_limit"),
-        training_hit_step_limit=count_in(row, "training_hit_step_limit"),
-        threads=count_in(row, "threads") or None,
+        hit_step_limit=row.number("hit_step_limit", whole=True, if_blank=0),
+        training_hit_step_limit=row.number("training_hit_step_limit", whole=True, if_blank=0),
+        threads=row.number("threads", whole=True, if_blank=0) or None,
         device=cells.get("device") or None,
-        compute=compute_in(row),
-        label=cells.get("label", ""),
+        compute=Compute(wall, cpu, gpu, hardware) if cells.get("wall_seconds") else None,
+        label=cells.get("label", "") if "label_flags" in cells else "",  # alone, it is a column that the user added
         label_flags=tuple(cells.get("label_flags", "").split()),
         is_from_csv=True,
     )
@@ -189,7 +180,8 @@ def missing_from(runs: list[Run], stored: list[Run]) -> list[Run]:
 def has_our_columns(path: Path, needed: list[str], optional: list[str]) -> bool:
     _, header = next(read_lines(path), (1, []))
     names = {name.lower() for name in header}
-    return names >= set(needed) and all(name.startswith("config/") for name in names - {*needed, *optional})
+    others = names - {*needed, *optional, *(["label"] if "label_flags" in names else [])}
+    return names >= set(needed) and all(name.startswith("config/") for name in others)
 
 
 def holds_others(pair: Pair, runs: list[Run]) -> bool:

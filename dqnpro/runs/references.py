@@ -31,26 +31,21 @@ class Shipped(NamedTuple):
     """A reference, and the form of the environment for which it holds."""
 
     reference: Reference
-    time_limit: int
-    kwargs: dict[str, Any]  # as the environment is registered
-
-
-def classic(random: float, threshold: float, time_limit: int) -> Shipped:
-    return Shipped(Reference(random, threshold, THRESHOLD), time_limit, {})
+    time_limit: int = DEFAULT_TIME_LIMIT
+    kwargs: dict[str, Any] = {}  # as the environment is registered
 
 
 def minatar(random: float, dqn: float, game: str) -> Shipped:
-    kwargs = {"game": game, "use_minimal_action_set": False}
-    return Shipped(Reference(random, dqn, PUBLISHED_DQN), DEFAULT_TIME_LIMIT, kwargs)
+    return Shipped(Reference(random, dqn, PUBLISHED_DQN), kwargs={"game": game, "use_minimal_action_set": False})
 
 
 # Random play is what tools/random_play.py measured, with Gymnasium 1.4.0 and MinAtar 1.0.15. For MinAtar, the high
 # score is the training return, over 30 seeds, of a DQN that makes four times as many updates as our preset.
 SHIPPED = {
-    "Acrobot-v1": classic(-498.0, -100, time_limit=500),
-    "CartPole-v0": classic(22.5, 195, time_limit=200),
-    "CartPole-v1": classic(22.5, 475, time_limit=500),
-    "MountainCar-v0": classic(-200, -110, time_limit=200),
+    "Acrobot-v1": Shipped(Reference(-498.0, -100, THRESHOLD), time_limit=500),
+    "CartPole-v0": Shipped(Reference(22.5, 195, THRESHOLD), time_limit=200),
+    "CartPole-v1": Shipped(Reference(22.5, 475, THRESHOLD), time_limit=500),
+    "MountainCar-v0": Shipped(Reference(-200, -110, THRESHOLD), time_limit=200),
     "MinAtar/Asterix-v0": minatar(0.48, 7, "asterix"),
     "MinAtar/Breakout-v0": minatar(0.51, 9, "breakout"),
     "MinAtar/Freeway-v0": minatar(0.14, 48, "freeway"),

@@ -34,7 +34,9 @@ class Row(NamedTuple):
         remedy = "; save it without decimal commas or thousands separators" if DECIMAL_COMMA.fullmatch(text) else ""
         return self.error(f"{column} must be {wanted}, not {text!r}{remedy}")
 
-    def number(self, column: str, whole: bool = False) -> Any:
+    def number(self, column: str, whole: bool = False, if_blank: float | None = None) -> Any:
+        if if_blank is not None and not self.cells.get(column):
+            return if_blank
         with suppress(ValueError):
             value = float(self.cells[column])
             if math.isfinite(value) and (value.is_integer() or not whole):

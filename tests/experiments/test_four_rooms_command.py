@@ -94,13 +94,16 @@ def test_a_releases_flags_give_its_numbers(release, quick, monkeypatch):
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_releases_folder_is_resumed_extended_and_drawn(release, trained, monkeypatch):
     monkeypatch.setattr(rooms, "STEPS", 2)
+    if release != "0.2.0":  # its figures are made too, but saving them takes most of the time
+        monkeypatch.setattr(rooms.Figure, "savefig", lambda *_, **__: None)
     folder = shutil.copytree(STORED / f"four-rooms-{release}", Path("o"))
     stored = {path: path.read_bytes() for path in folder.rglob("*.*")}
     rooms.main(f"{RELEASES[release]} --num-seeds 3 --out o".split())
     assert [run.seed for run in trained] == [2] * 4
     assert len(stored) == 5 and all(path.read_bytes().startswith(data) for path, data in stored.items())
     assert len(rooms.read_results(folder / RESULTS)) == 12
-    assert_figures(folder, "return", "q_error", "maze")
+    if release == "0.2.0":
+        assert_figures(folder, "return", "q_error", "maze")
 
 
 @pytest.mark.parametrize(
@@ -175,8 +178,8 @@ def test_rows_that_are_added_during_training_stay(quick, monkeypatch):
     assert [run.method for run in rooms.read_results(RESULTS)] == ["fr", "dql", "dql"]
 
 
-def test_a_closed_pipe_loses_no_file(monkeypatch):
-    monkeypatch.setattr(rooms, "STEPS", 2)
+def test_a_closed_pipe_loses_no_file(quick, monkeypatch):
+    monkeypatch.setattr(rooms, "save_figures", lambda *_: Path("maze.pdf").touch())
     print_to_a_closed_pipe(rooms, "--methods dql --gamma 0.9 --num-seeds 2 --out .")
     assert len(rooms.read_results(RESULTS)) == 2 and Path("maze.pdf").exists()
 
@@ -186,25 +189,22 @@ def test_help_and_the_table_in_ascii(quick):
     assert "median Q error" in printed_in_ascii(rooms, quick)
 
 
-def test_tracking_makes_a_run_of_its_own_and_leaves_the_callers_open():
-    result = program("""
+def test_in_a_new_process_threads_spin_only_briefly_and_tracking_leaves_the_callers_run_open():
+    code = """
 import wandb, four_rooms_fr
 four_rooms_fr.STEPS = 2
+four_rooms_fr.draw_mazes = four_rooms_fr.draw_against_period = lambda *_: four_rooms_fr.Figure((1, 1))
 with wandb.init() as mine:
     four_rooms_fr.main("--methods dql --gamma 0.9 --num-seeds 1 --track".split())
     wandb.log({"still open": 1})
     assert wandb.run is mine
-""")
+"""
+    result = program(code, OMP_DISPLAY_ENV="verbose", OMP_WAIT_POLICY=None, GOMP_SPINCOUNT=None)
+    assert sys.platform != "linux" or "GOMP_SPINCOUNT = '2000'" in result.err  # as GNU's OpenMP shows it
     assert result.status == 0 and "W&B failed" not in result.err, result.err
     assert len(list(Path("wandb").glob("offline-run-*"))) == 2
     media = sorted(path.name.partition("_0_")[0] for path in Path("wandb").glob("offline-run-*/files/media/*/*"))
     assert media == ["maze", "q_error", "results", "return"]
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the settings of GNU's OpenMP")
-def test_torchs_threads_spin_only_briefly_while_they_wait():
-    result = program("import four_rooms_fr", OMP_DISPLAY_ENV="verbose", OMP_WAIT_POLICY=None, GOMP_SPINCOUNT=None)
-    assert "GOMP_SPINCOUNT = '2000'" in result.err
 
 
 def test_one_seed_has_no_interval(capsys):

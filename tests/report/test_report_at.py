@@ -46,7 +46,7 @@ def test_runs_that_have_no_score_there_are_counted():
     trained({100: 99, 900: 99}, seed=2)
     result = report(*AT)
     assert table("scores")[["score", "runs", "unfinished"]].values.tolist() == [[1, 1, 2]]
-    assert "only to step 480" in result.err and "runs/002: has no training return" in result.err
+    assert "runs/001: unfinished at step 480" in result.err and "step 900, and has no training return" in result.err
 
 
 def test_a_run_has_diverged_only_if_it_did_so_before_the_step():

@@ -158,7 +158,7 @@ def test_a_label_is_followed_by_its_lines_flags_and_is_stored():
     names = ["'=CHAIN T=50 lam=1", "'=CHAIN T=50 lam=10", "mine"]
     assert list(methods("runs", "--out", "figures")) == names == list(methods("figures"))
     assert list(methods("runs/1")) == names[1:2]
-    assert list(methods("runs", "--rename", "=CHAIN", "Ours", "lam", "λ"))[0] == "Ours T=50 λ=1"
+    assert list(methods("runs", "--rename", "=CHAIN", "Ours", "lam", "λ", "T", "K"))[0] == "Ours K=50 λ=1"
 
 
 def test_an_edited_label_is_the_same_run():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.reports import DATA, assert_refused, drawn, fake_run, record_compute, report, table
+from support.reports import DATA, assert_refused, drawn, fake_run, record_compute, report, table, written
 
 TABLE = "game;low;high;A\nFreeway;1;2;3\n"  # both --scores and --reference can read it
 
@@ -34,7 +34,7 @@ def test_an_input_is_never_overwritten_even_in_the_folder_of_an_earlier_report(f
 
 def test_no_file_is_lost_from_a_folder_that_holds_no_report():
     report()
-    names = [name for name in contents("figures") if not name.startswith(".")]
+    names = [name for name in contents("figures") if name in written() or name.startswith("gain")]
     for i, name in enumerate(names):
         Path(f"out{i}").mkdir()
         Path(f"out{i}", name).write_text("mine")

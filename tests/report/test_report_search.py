@@ -1,17 +1,14 @@
 """A search: its trials, and the test runs of its choices."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from pytest import approx
 
+from support.launcher import edit, in_process, stand_in
 from support.reports import (
-    ROOT,
     curves,
     fake_run,
     legend,
@@ -123,13 +120,14 @@ def test_only_leaves_out_the_trials_of_other_methods(search):
     assert methods("runs", "--only", "DQN") == {"DQN (tuned)": 2} and set(table("search").method) == {"DQN (tuned)"}
 
 
-def test_a_real_search():
-    options = "--algos dqn_gym --games CartPole-v1 --search c=0.01:1 --trials 1 --tune-seeds 100 --seeds 0 --out runs"
-    flags = "--total-timesteps 300 --learning-starts 200 --eval-episodes 1 --no-cuda"
-    command = [ROOT / "benchmark.sh", *options.split(), "--", *flags.split()]
-    subprocess.run(command, env=os.environ | {"PYTHON": sys.executable}, check=True, capture_output=True)
+def test_a_real_study_with_a_search_a_label_and_a_run_that_left_no_record():
+    edit(stand_in(), "json.dumps(asdict(args)))", 'json.dumps(asdict(args) | {"format": 1, "algorithm": "mine"}))')
+    Path("my.sweep").write_text("every_run games=CartPole-v1 seeds=0,3 trials=1\nruns stand_in.py label=Ours c=0.01:1")
+    assert in_process("my.sweep", "--out", "runs").returncode == 0
+    (lost,) = Path().glob("runs/tuned/*/*__3")
+    shutil.rmtree(lost)
     (method,) = json.loads(Path("runs/search.json").read_text())["methods"]
-    assert methods() == {"DQNPro (tuned)": 1}
+    assert methods() == {"Ours (tuned)": 1} and table("summary").unfinished.item() == 1
     trials = table("search")
     assert trials.score.tolist() == approx([trial["score"] for trial in method["trials"]])
     assert trials.index[trials.chosen].item() == method["chosen"]

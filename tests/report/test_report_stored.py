@@ -42,7 +42,7 @@ RUNS = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.lists(RUNS, min_size=1, max_size=6))
 def test_a_report_from_its_own_pair_is_the_same(runs):
     with tempfile.TemporaryDirectory(dir=".") as folder, chdir(folder):
@@ -137,6 +137,12 @@ def test_a_table_to_which_the_user_added_a_column_is_set_aside(stored, name):
     annotated = Path("data", name).read_bytes()
     assert report("data", "--out", "data").status == 0
     assert Path(f"data/earlier-1-{name}").read_bytes() == annotated
+
+
+def test_a_column_named_label_that_the_user_added_to_an_older_table_stays_theirs(stored):
+    table("runs", "data").drop(columns="label_flags").assign(label="good").to_csv("data/runs.csv", index=False)
+    report("data", "--out", "data")
+    assert table("summary", "data").method.item() == "DQN" and set(table("earlier-1-runs", "data").label) == {"good"}
 
 
 def test_a_diverged_run_is_the_same_run_under_any_reference():

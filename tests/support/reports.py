@@ -4,12 +4,13 @@ import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 import pandas as pd
+import tyro
 
 from dqnpro.__main__ import main as dqnpro
 from dqnpro.games import RANDOM_AND_HUMAN
@@ -92,6 +93,12 @@ def edit_config(folder, without=(), **entries):
     return folder
 
 
+@cache
+def parsed(options, *words, cli=tyro.cli, **kwargs):
+    """Parsing is a fifth of a small report, and most tests give the same words."""
+    return cli(options, args=words, **kwargs)
+
+
 def report(*words, draw=False):
     """Runs the command in this process. Drawing is slow, so unless it is wanted, `figures` draws each on demand."""
     result = SimpleNamespace(status=0, figures={})
@@ -103,6 +110,7 @@ def report(*words, draw=False):
                 Path(out, f"{name}.{suffix}").touch()
 
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err, ExitStack() as patches:
+        patches.enter_context(mock.patch.object(tyro, "cli", lambda *x, args, **kwargs: parsed(*x, *args, **kwargs)))
         if not draw:
             patches.enter_context(mock.patch.object(drawings, "save_all", save_later))
             for module in (inputs, scoring):

@@ -7,22 +7,24 @@ import evidence
 import pytest
 import study_tables
 
+from dqnpro.report.figures import drawings
 from support.reports import ROOT, append, fake_run, fake_seeds, report, searched, write_search
 
 
-@pytest.mark.parametrize("study", evidence.TABLES)
-def test_the_tables_of_a_study_come_from_its_data(study):
-    page = (ROOT / "docs" / ("four-rooms.md" if study == "four-rooms" else "learning.md")).read_text()
-    assert [table for table in evidence.tables_of(evidence.DATA / study) if table not in page] == []
-
-
 def test_one_command_gives_every_picture_and_table_of_results_on_the_evidence_page(monkeypatch, capsys):
+    def touch(names, out, *_):  # drawing takes most of the time, and the report's tests cover it
+        for name in names:
+            (out / f"{name}.png").touch()
+
     monkeypatch.setattr(evidence, "FIGURES", Path())
+    monkeypatch.setattr(drawings, "save_all", touch)
     evidence.main()
     page, printed = (ROOT / "docs/learning.md").read_text(), capsys.readouterr().out
     assert {path.name for path in Path().iterdir()} == set(re.findall(r"figures/([\w.]+)", page))
     results = re.findall(r"(?:^\|.*\n)+", page.partition("## Pong")[2], re.MULTILINE)  # the studies begin there
     assert results and [table for table in results if table not in printed] == []
+    pages = page + (ROOT / "docs/four-rooms.md").read_text()
+    assert [table for table in re.findall(r"(?:^\|.*\n)+", printed, re.MULTILINE) if table not in pages] == []
 
 
 def test_a_folder_that_holds_no_whole_study_is_refused(capsys):

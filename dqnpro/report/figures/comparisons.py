@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from dqnpro.report.figures import layout
-from dqnpro.report.figures.layout import Draw, Drawings, has_at_most, numbered, page_height, split, text_size, wrapped
+from dqnpro.report.figures.layout import Draw, Drawings, chunks, numbered, page_height, text_size, wrapped
 from dqnpro.report.figures.scores import interval_draws
 from dqnpro.report.methods.baselines import comparisons
 from dqnpro.report.methods.method import Method, having, with_results
@@ -68,24 +68,20 @@ def versus(table: pd.DataFrame, methods: list[Method]) -> pd.DataFrame:
     return table.set_axis([f"{labels[row.method]} over {labels[row.over]}" for row in table.itertuples()])
 
 
-def caption(what: str, table: pd.DataFrame) -> str:
-    has_intervals = table.filter(like="_low").notna().any(axis=None)
-    return f"{what} (90% intervals)" if has_intervals else f"{what} (too few seeds for intervals)"
-
-
 def gain_draws(methods: list[Method], score_name: str, width: float | None) -> Iterator[Draw]:
     table = versus(results.gain_table(methods), methods)
     size = (width, 2.1) if width else (max(7, 0.2 * table.game.nunique() + 1.5), 3.6)  # of a panel
     # In a narrow figure, the names of 57 games would be too small to read side by side.
     games_in_panel = int(72 * (width - 0.7) / SMALLEST_FONT) if width else len(table)
     panels = []
-    for title, games in table.groupby(level=0, sort=False) if table.gain_percent.notna().any() else ():
+    for title, games in table.groupby(level=0, sort=False):
         ranked = games.sort_values("gain_percent")
         limit = max([10, *ranked.gain_percent.dropna().abs() * 2])
-        for i, part in enumerate(split(range(len(ranked)), partial(has_at_most, games_in_panel))):
+        for i, part in enumerate(chunks(range(len(ranked)), games_in_panel)):
             panels.append((f"{title}, continued" if i else title, ranked.iloc[list(part)], limit))
-    for some in split(panels, partial(has_at_most, int(page_height(size[0]) / size[1]))):
-        yield partial(draw_gains, some, score_name, size)
+    for some in chunks(panels, int(page_height(size[0]) / size[1])):
+        if any(games.gain_percent.notna().any() for _, games, _ in some):
+            yield partial(draw_gains, some, score_name, size)
 
 
 def draw_gains(panels: Sequence[Gains], score_name: str, size: tuple[float, float], _: float | None) -> Figure:
@@ -117,11 +113,10 @@ def comparison_drawings(methods: list[Method], score_name: str, width: float | N
     yield from numbered("ablation", (partial(draw_heat_map, grid, {"cmap": "cividis"}) for grid in two_way))
     chances = versus(results.chances_table(comparisons(methods)), methods)
     panels = {"Probability of improvement": chances[results.bounded("probability")]}
-    xlabel = caption(f"probability of a higher {score_name}", chances)
+    xlabel = f"probability of a higher {score_name}"
     yield from numbered("improvement_over_baseline", interval_draws(panels, xlabel, 0.5, width))
     yield from numbered("gain", gain_draws(methods, score_name, width))
     differences = versus(results.difference_table(having(methods, lambda run: run.scale != HUMAN)), methods)
     known = differences.dropna(subset="difference")
     panels = {game: rows[results.bounded("difference")] for game, rows in known.groupby("game")}
-    xlabel = caption(f"difference in mean raw {score_name}", differences)
-    yield from numbered("difference", interval_draws(panels, xlabel, 0, width))
+    yield from numbered("difference", interval_draws(panels, f"difference in mean raw {score_name}", 0, width))

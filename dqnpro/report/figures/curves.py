@@ -122,7 +122,7 @@ def draw_iqm_curves(page: Page, x: XAxis, ylabel: str, width: float | None) -> F
     return x.finish(panels, page.methods, layout.interval_caption(page.methods), ylabel)
 
 
-def draw_beside_rainbow(page: Page, dopamine: Dopamine, width: float | None) -> Figure:
+def draw_beside_rainbow(page: Page, dopamine: Dopamine, ylabel: str, width: float | None) -> Figure:
     """The mean over the games of `dopamine`, which every method has."""
     panels, (title,) = Panels(page.titles, width), page.titles
     for name, method, look in page.with_looks():
@@ -134,18 +134,13 @@ def draw_beside_rainbow(page: Page, dopamine: Dopamine, width: float | None) -> 
     agents = next(iter(dopamine.values()))
     theirs = {name: mean_over_games({game: own[name] for game, own in dopamine.items()}, dopamine) for name in agents}
     plot_dopamine(panels, title, theirs, furthest(page.methods))
-    return XAxis().finish(panels, page.methods, "mean over seeds", "return (0: random, 1: Rainbow's best)")
-
-
-def with_returns(methods: list[Method]) -> dict[str, Method]:
-    """The methods by their names in a legend, which say whether each shows training or evaluation returns."""
-    return {counted(f"{method.name}, {method.returns}", method.all_runs): method for method in methods}
+    return XAxis().finish(panels, page.methods, "mean over seeds", f"{ylabel} (0: random, 1: Rainbow's best)")
 
 
 def of_returns(methods: list[Method], scale: str) -> tuple[dict[str, Method], str]:
-    """The lines, and the label of y. It names the kind of return if they all have the same."""
+    """The lines, and the label of y, which names the kind of return. If the kinds differ, each line names its own."""
     if len({method.returns for method in methods}) > 1:
-        return with_returns(methods), f"{scale} return"
+        return {counted(f"{x.name}, {x.returns}", x.all_runs): x for x in methods}, f"{scale} return"
     return {method.counted_name: method for method in methods}, f"{scale} {methods[0].returns} return"
 
 
@@ -164,7 +159,7 @@ def diagnostics_draws(lines: dict[str, Method], x: XAxis, width: float | None) -
     runs, room = runs_of(lines.values()), layout.most_columns(width) if width else 6
     measures = [name for name in DIAGNOSTICS if any(f"diagnostics/{name}" in run.curves for run in runs)]
     tasks = sorted({run.task for run in runs for name in measures if f"diagnostics/{name}" in run.curves})
-    for some in (tasks[i : i + room] for i in range(0, len(tasks), room)):
+    for some in layout.chunks(tasks, room):
         shown = {f"{name}, {task}": (task, f"diagnostics/{name}") for name, task in itertools.product(measures, some)}
         for page in pages(lines, list(shown), width, len(some) if len(some) > 1 else 0):
             yield partial(draw_curves, page, shown, x, "", {})
@@ -187,5 +182,6 @@ def curve_drawings(
             yield from numbered(f"iqm_curves{suffix}", (partial(draw_iqm_curves, page, x, ylabel) for page in parts))
     if games := dopamine and scalable(dopamine, methods, note):
         title = f"Mean over {', '.join(games) if len(games) <= 6 else f'{len(games)} games'}"
-        parts = pages(with_returns(on_tasks(methods, games)), [title], width)
-        yield from numbered("beside_rainbow", (partial(draw_beside_rainbow, page, games) for page in parts))
+        lines, ylabel = of_returns(on_tasks(methods, games), "scaled")
+        draws = (partial(draw_beside_rainbow, page, games, ylabel) for page in pages(lines, [title], width))
+        yield from numbered("beside_rainbow", draws)

@@ -11,16 +11,7 @@ from matplotlib.figure import Figure
 
 from dqnpro.report import intervals
 from dqnpro.report.figures.layout import GREY, Draw, Drawings, Look, Page, Panels, each_scale, numbered, pages
-from dqnpro.report.methods.method import (
-    Method,
-    by_task,
-    games_in,
-    having,
-    runs_of,
-    tasks_of,
-    varied_flags,
-    with_results,
-)
+from dqnpro.report.methods.method import Method, by_task, games_in, having, runs_of, varied_flags, with_results
 from dqnpro.runs.algorithms import PERIOD, describe
 from dqnpro.runs.references import HUMAN
 from dqnpro.runs.run import Run, grouped
@@ -39,12 +30,6 @@ def values_of(runs: list[Run], flag: str) -> set[float]:
     """The flag's numeric values, if it is a setting of any of these runs. DQN has no c, though its script may."""
     values = {run.value_of(flag) for run in runs} if any(flag in run.settings for run in runs) else set()
     return {value for value in values if type(value) in (int, float)}
-
-
-def lines_against(methods: list[Method], flag: str) -> list[Method]:
-    """Joins the methods that differ only in this flag and in those of the panels."""
-    lines = grouped((method.without(flag, *PANEL_FLAGS) for method in methods), lambda method: method.name).values()
-    return [replace(line[0], runs=[run for method in line for run in method.all_runs], unscored=()) for line in lines]
 
 
 def plot_line(panels: Panels, title: str, name: str, points: dict[float, list[Run]], of: Measure, look: Look) -> None:
@@ -79,14 +64,12 @@ def draw_against(
     for k, (name, line, look) in enumerate(page.with_looks()):
         places = np.arange(len(ticks)) + 0.2 * ((k + 0.5) / len(page.lines) - 0.5)  # so that no bar hides another
         is_level = len(values_of(line.runs, flag)) < 2
+        look |= {"marker": ""} if is_level else {}
         on_page = [run for run in line.runs if titles[run] in panels.axes]
         for title, runs in grouped(on_page, lambda run: titles[run]).items():
             at = grouped(runs, lambda run: run.value_of(flag))
             points = {place: at[tick] for place, tick in zip(places, ticks, strict=True) if tick in at}
-            if is_level:
-                plot_line(panels, title, name, {places[0]: runs, places[-1]: runs}, of, look | {"marker": ""})
-            else:
-                plot_line(panels, title, name, points, of, look)
+            plot_line(panels, title, name, dict.fromkeys(places[[0, -1]], runs) if is_level else points, of, look)
     for title, axes in panels.axes.items():
         axes.set(xticks=range(len(ticks)), xticklabels=map(tick_label, ticks), xlim=(-0.2, len(ticks) - 0.8))
         if of is FINAL_Q:
@@ -100,7 +83,9 @@ def against(
     methods: list[Method], flag: str, of: Measure, ylabel: str, by_game: bool, width: float | None
 ) -> Iterator[Draw]:
     """A panel for each (γ, ε) but for the flag itself, and also for each game if `by_game`."""
-    lines, runs = lines_against(methods, flag), [run for method in methods for run in method.all_runs]
+    joined = grouped((method.without(flag, *PANEL_FLAGS) for method in methods), lambda method: method.name).values()
+    lines = [replace(own[0], runs=[run for method in own for run in method.all_runs], unscored=()) for own in joined]
+    runs = runs_of(lines)
     ticks = sorted({x for line in lines if len(values_of(line.runs, flag)) > 1 for x in values_of(line.runs, flag)})
     apart = [other for other in PANEL_FLAGS if other != flag and len(values_of(runs, other)) > 1]
     conditions = {run: describe({other: run.value_of(other) for other in apart}) for run in runs}
@@ -132,7 +117,7 @@ def flag_drawings(methods: list[Method], score_name: str, width: float | None) -
         raw = against(methods, flag, attrgetter("score"), f"raw {score_name}", True, width)
         yield from numbered(f"score_against_{name}{by_game}", raw)
         for suffix, scale, some in each_scale(methods):
-            if len(tasks_of(some)) > 1 or flag == PERIOD:
+            if flag == PERIOD or any(len(method.tasks) > 1 for method in some):
                 means = against(some, flag, attrgetter("normalised"), f"mean {scale} {score_name}", False, width)
                 yield from numbered(f"normalised_against_{name}{suffix}", means)
         if flag == PERIOD:

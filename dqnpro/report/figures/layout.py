@@ -4,7 +4,6 @@ import math
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import matplotlib
@@ -131,12 +130,12 @@ def pages(lines: dict[str, Method], titles: Sequence[str], width: float | None, 
     smallest_row = (0.95 + 0.17 * title_lines) * text_size()
     for names in split(list(lines), lambda x: len(x) <= MOST_LINES and legend_layout(x, width)[2] <= height / 2):
         rows = int((height - legend_layout(names, width)[2] - 0.6 * text_size()) / smallest_row)
-        for part in split(titles, partial(has_at_most, rows * columns), step=columns):
+        for part in chunks(titles, rows * columns, step=columns):
             yield Page({name: lines[name] for name in names}, part, columns)
 
 
-def has_at_most(count: int, items: Sequence[object]) -> bool:
-    return len(items) <= count
+def chunks(items: Sequence[T], most: int, step: int = 1) -> list[Sequence[T]]:
+    return split(items, lambda part: len(part) <= most, step)
 
 
 class Panels:

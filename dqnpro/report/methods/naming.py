@@ -48,14 +48,13 @@ def spelled(value: Any, others: set[Any]) -> str:
     return f"{value:.12g}" if len(alike) > 1 or float(f"{value:.6g}") == value else f"{value:.3g}"
 
 
-def flags_of_twins(method: Method, methods: list[Method]) -> set[str]:
+def flags_of_twins(method: Method, kin: list[Method]) -> set[str]:
     """The searched flags, if this tuned method differs from another only in the values that were chosen."""
     flags: set[str] = set()
-    for other in methods:
-        if other is not method and method.tuning.flags and other.tuning.flags:
-            searched = {*method.tuning.flags, *other.tuning.flags}
-            if {flag for flag, _ in method.settings.items() ^ other.settings.items()} <= searched:
-                flags |= searched
+    for other in (other for other in kin if other is not method and method.tuning.flags and other.tuning.flags):
+        searched = {*method.tuning.flags, *other.tuning.flags}
+        if {flag for flag, _ in method.settings.items() ^ other.settings.items()} <= searched:
+            flags |= searched
     return flags
 
 
@@ -110,11 +109,11 @@ def arranged(
     methods: list[Method], rename: dict[str, str], order: Sequence[str], baselines: Sequence[str], only: Sequence[str]
 ) -> list[Method]:
     """The methods under the user's names, in the user's order, with the baselines and the hidden ones marked."""
-    flags = {flag for method in methods for flag in method.shown}
+    usual = {flag: SYMBOLS.get(flag, flag) for method in methods for flag in method.shown}
+    symbols = {flag: rename.get(flag, rename.get(symbol, symbol)) for flag, symbol in usual.items()}
     new, names = {}, {}
     for old in methods:
         title = rename.get(old.title, rename.get(old.algorithm.name, old.title))
-        symbols = {flag: rename.get(flag, SYMBOLS.get(flag, flag)) for flag in flags}
         new[old] = replace(old, title=title, renamed=rename.get(old.name, ""), symbols=symbols)
         names[old] = [new[old].name, old.name, title, old.title, old.algorithm.name]
 
@@ -125,7 +124,7 @@ def arranged(
                 return [method for method, candidate in zip(methods, candidates, strict=True) if candidate == name]
         raise BadInput(f"{flag}: there is no method or algorithm {name!r}; the methods are {[x.name for x in methods]}")
 
-    for name in sorted(rename.keys() - flags):
+    for name in sorted(rename.keys() - {*usual, *usual.values()}):
         named(name, "--rename")
     titles = {(new[old].title, old.title) for old in methods}
     if len({method.name for method in new.values()}) < len(methods) or len(dict(titles)) < len(titles):

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from dqnpro.errors import BadInput
 from dqnpro.games import atari_game
@@ -16,11 +15,7 @@ from dqnpro.runs.run import Run, Tuning, grouped
 from dqnpro.terminal import Note
 
 SMALL = 3  # most normalised scores are smaller than this
-
-
-class Score(NamedTuple):
-    task: str
-    value: float
+Score = tuple[str, float]  # a task, and a method's score on it
 
 
 def check_seeds(entries: list[Entry]) -> None:
@@ -35,8 +30,8 @@ def check_seeds(entries: list[Entry]) -> None:
 
 def note_doubts(method: str, scores: list[Score], tasks: TaskNames, note: Note) -> None:
     """Scores that are tiny for their games may be normalised already, and one far below random play may be misread."""
-    known = [(score, tasks.runs[score.task].reference) for score in scores]
-    ranged = [(score.task, score.value, reference.low, reference.high) for score, reference in known if reference]
+    known = [(task, value, tasks.runs[task].reference) for task, value in scores]
+    ranged = [(task, value, reference.low, reference.high) for task, value, reference in known if reference]
     if sum(0 < abs(x) < SMALL < high - low or 0 < x < low / 2 for _, x, low, high in ranged) > len(scores) / 2:
         note(f"the scores of {method} look normalised already, but are read as raw scores; check them")
     for task, value, low, _ in ranged:
@@ -56,12 +51,12 @@ def read_scores(path: Path, tasks: TaskNames, note: Note) -> dict[str, list[Scor
         for on_task in grouped(usable, lambda entry: task_of[entry.game.text]).values():
             check_seeds(on_task)
         what = f"the score of {method}"
-        scores[method] = [Score(task_of[entry.game.text], value_of(entry.score, mark, what)) for entry in usable]
+        scores[method] = [(task_of[entry.game.text], value_of(entry.score, mark, what)) for entry in usable]
     if not any(scores.values()):
         without = f"; these were left out: {', '.join(left_out)}" if left_out else ""
         raise BadInput(f"{path} has no score on any game of these runs, such as {tasks.examples}{without}")
 
-    counts = {method: len({score.task for score in own}) for method, own in scores.items() if own}
+    counts = {method: len(dict(own)) for method, own in scores.items() if own}
     read = [f"{method} on {count} game{'s' * (count > 1)}" for method, count in counts.items()]
     note(f"{path}: read {', '.join(read)}" + (", with decimal commas" if mark == "," else ""))
     if left_out:
@@ -82,7 +77,7 @@ def published_methods(path: Path, methods: list[Method], note: Note) -> list[Met
     for ours in by_protocol(methods).values():
         played = {run.task: run for run in runs_of(ours)}
         for method, own in scores.items():
-            if runs := [as_run(score.value, played[score.task]) for score in own if score.task in played]:
+            if runs := [as_run(value, played[task]) for task, value in own if task in played]:
                 name = f"{method} (published)"
                 published.append(Method(runs, Algorithm(name), runs[0].settings, "", name, shown={}, is_published=True))
     return published

@@ -8,7 +8,7 @@ import pandas as pd
 from dqnpro.report.methods.baselines import comparisons
 from dqnpro.report.methods.method import Method, covering, games_in
 from dqnpro.report.tables.results import bounded, chance, iqm
-from dqnpro.report.tables.typeset import Grid, Result, decimals, with_best, with_interval
+from dqnpro.report.tables.typeset import Grid, Result, best_of, decimals, with_best, with_interval
 from dqnpro.runs.references import DEFAULT_TIME_LIMIT, MEANINGS
 from dqnpro.runs.run import grouped
 
@@ -32,13 +32,13 @@ def key_to_truncation(table: pd.DataFrame) -> list[str]:
 def scores_grid(scores: pd.DataFrame, score_name: str, is_narrow: bool = False) -> Grid:
     """A row for each game and a column for each method. A narrow table gives a shared number of seeds only once."""
     is_shared = is_narrow and scores.runs.nunique() == 1
-    rivals = scores.groupby(["game", "protocol"]).score
-    is_best = (scores.score == rivals.transform("max")) & (rivals.transform("count") > 1)
     cells: dict[tuple[str, str], str | Result] = {}
-    for row in scores.itertuples():
-        value = " ± ".join(f"{x:.{decimals(row.score, row.sd)}f}" for x in (row.score, row.sd) if not math.isnan(x))
-        remark = caveats(row) if is_shared or pd.isna(row.runs) else caveats(row, f"n={row.runs}")
-        cells[row.game, row.method] = Result(value, "", remark, is_best[row.Index])
+    for rivals in grouped(scores.itertuples(), lambda row: (row.game, row.protocol)).values():
+        best = best_of([row.score for row in rivals])
+        for row in rivals:
+            numbers = [f"{x:.{decimals(row.score, row.sd)}f}" for x in (row.score, row.sd) if not math.isnan(x)]
+            remark = caveats(row) if is_shared or pd.isna(row.runs) else caveats(row, f"n={row.runs}")
+            cells[row.game, row.method] = Result(" ± ".join(numbers), "", remark, row.score == best)
     methods = list(scores.method.unique())
     rows = [[game, *(cells.get((game, method), "") for method in methods)] for game in sorted(set(scores.game))]
     spread = "s.d." if is_narrow else "standard deviation"

@@ -57,10 +57,14 @@ def with_interval(estimate: Sequence[float], digits: int = 2) -> Result:
     return Result("" if math.isnan(value) else f"{value:z.{digits}f}", interval)
 
 
+def best_of(values: Sequence[float]) -> float | None:
+    known = [value for value in values if not math.isnan(value)]
+    return max(known) if len(known) > 1 else None
+
+
 def with_best(estimates: dict[Any, Any], digits: int = 2) -> dict[Any, Result]:
-    """Each estimate is a value, its low and its high. The highest of several values is the best."""
-    values = [value for value, *_ in estimates.values() if not math.isnan(value)]
-    best = max(values) if len(values) > 1 else None
+    """Each estimate is a value, its low and its high."""
+    best = best_of([value for value, *_ in estimates.values()])
     return {key: with_interval(x, digits)._replace(is_best=x[0] == best) for key, x in estimates.items()}
 
 
