@@ -1,12 +1,15 @@
 """The statistics, against values worked by hand."""
 
 import math
+import re
 
 import numpy as np
 import pytest
+import scipy.stats
 from pytest import approx
 
 from dqnpro.report import intervals, stats
+from support.reports import ROOT
 
 
 def arrays(*games):
@@ -102,3 +105,13 @@ def test_the_interval_on_a_mean_is_students():
 def test_the_interval_on_a_difference_is_welchs(x, y, value, margin):
     by_hand = approx([value, value - margin, value + margin], nan_ok=True, abs=1e-5)
     assert intervals.difference(np.array(x, float), np.array(y, float)) == by_hand
+
+
+def test_the_manuals_number_of_seeds_shows_its_difference_four_times_in_five(capsys):
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/statistics.md").read_text(), re.DOTALL)[1], names)
+    assert capsys.readouterr().out == "14\n"
+    ours, theirs = np.random.default_rng(0).normal(0, names["sd"], (2, 14, 4000))
+    low, _ = scipy.stats.ttest_ind(ours + names["difference"], theirs, equal_var=False).confidence_interval(0.9)
+    assert low[0] == approx(intervals.difference(ours[:, 0] + names["difference"], theirs[:, 0])[1])
+    assert 0.8 <= (low > 0).mean() < 0.85
