@@ -31,6 +31,7 @@ def without(flags: list[str], words: list[str]) -> Iterator[str]:
 def train_parent(script: Any, flags: list[str], settings: dict[str, Any], source: str) -> Record:
     """The parent trains in the copy's process, where any environment that the copy registers is known."""
     parent = sys.modules["__parent__"] = ModuleType("__parent__")
+    parent.__file__ = "its parent"  # for messages
     exec(source, vars(parent))
     return watch.train(parent, flags, settings)
 

@@ -20,10 +20,11 @@ from dqnpro.check.probes import held
 from dqnpro.check.record import Checksums, Record, Step
 from dqnpro.check.simulated_gpu import LeftOnCpu, marks, simulated_gpu, unsimulated
 from dqnpro.runs.folder import SCORE
+from dqnpro.scripts.flags import parsed
 
 
 def make_args(script: Any, flags: list[str], settings: dict[str, Any]) -> Any:
-    args = script.parse_args(flags)
+    args = parsed(script, *flags)
     names = {field.name for field in dataclasses.fields(args)}  # a copy may have dropped a flag
     return dataclasses.replace(args, **{name: x for name, x in settings.items() if name in names})
 

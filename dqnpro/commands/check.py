@@ -1,7 +1,9 @@
 """The command line of `dqnpro check`."""
 
 import argparse
+import os
 import shlex
+from unittest import mock
 
 from dqnpro.check.claims import CLAIMS
 from dqnpro.check.verdicts import check
@@ -26,4 +28,5 @@ def main(words: list[str]) -> int:
     options, flags = parser.parse_known_args(words[:split])
     flags = ["--batch-size", "4", *flags, *words[split + 1 :]]
     waived = {name.lstrip("-").replace("_", "-") for name in ",".join(options.waive).replace(",", " ").split()}
-    return 0 if check(find_script(options.script), flags, waived, options.same_as_parent) else 1
+    with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):  # loading a script may open a GPU too
+        return 0 if check(find_script(options.script), flags, waived, options.same_as_parent) else 1

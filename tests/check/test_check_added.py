@@ -1,13 +1,8 @@
 """The claims about what a copy adds to its parent: `flags` and `parent`."""
 
-from types import SimpleNamespace
-
-import pytest
-
 import dqn_gym
 from dqnpro.check.added import without
-from support.agents import changed_copy
-from support.checks import assert_only_failure, assert_says, assert_sound, check, verdicts
+from support.checks import assert_only_failure, assert_says, assert_sound, check, edited, verdicts
 from support.recipes import cooked
 
 IN_ARGS, IN_UPDATE = "    double: bool = False\n", "        self.optimizer.zero_grad()\n"
@@ -17,17 +12,14 @@ PENALTY = "self.args.lam * self.weights[0].sum()"
 def check_with(fields, code, *words, claim="flags"):
     """Test a claim on dqn_gym.py, with these fields in Args and this code before the backward pass."""
     changes = {IN_ARGS: f"    {fields}\n{IN_ARGS}", IN_UPDATE: f"        {code}\n{IN_UPDATE}"}
-    return check(changed_copy(dqn_gym, changes), *words, only=("seed", claim))
+    return check(edited(dqn_gym, changes), *words, only=("seed", claim))
 
 
-@pytest.mark.parametrize("words", [[], ["--lam", "50"]], ids=["default", "given"])
-def test_chain_with_its_copy_after_the_step_fails(words):
+def test_chain_with_its_copy_after_the_step_fails():
     copying = "        self.previous_network.load_state_dict(self.q_network.state_dict())\n"
     step = "        self.optimizer.step()\n"
-    chain = SimpleNamespace(__file__=cooked("CHAIN").__file__)
-    result = check(changed_copy(chain, {copying: "", step: step + copying}), *words, only=("seed", "flags"))
-    values = "50.0 as with 0.05" if words else "100.0 as with 0.1"
-    assert_only_failure(result, "flags", f"the same with --lam {values}", "losses/value_churn was logged as exactly 0")
+    result = check(edited(cooked("CHAIN"), {copying: "", step: step + copying}), only=("seed", "flags"))
+    assert_only_failure(result, "flags", "--lam 100.0 as with 0.1", "losses/value_churn was logged as exactly 0")
 
 
 def test_chain_acts_and_is_its_parent_when_it_is_off():

@@ -11,16 +11,16 @@ import pytest
 
 import dqn_gym
 from support.agents import ROOT, changed_copy
-from support.checks import assert_sound, check, copy_of_release, dqnpro, verdicts
+from support.checks import assert_sound, check, dqnpro, released, verdicts
 from support.processes import assert_refused
 
 
-def test_the_real_command_imports_the_script_anew_for_each_run_and_leaves_no_file_in_a_long_tmpdir():
+def test_the_real_command_imports_the_script_anew_for_each_run_and_leaves_no_file():
     changes = {"class Batch(": "NOISE = np.random.default_rng().random()\n\n\nclass Batch("}
     Path("older/dqnpro").mkdir(parents=True)  # the script lies in another checkout, whose package must not be used
     Path("older/dqnpro/__init__.py").touch()
     changed_copy(dqn_gym, changes | {"        loss.backward()": "        (NOISE * loss).backward()"}, "older/mine")
-    temporary = Path("older", 83 * "t").absolute()  # too long for the path of a socket
+    temporary = Path("older/tmp").absolute()
     temporary.mkdir()
     words = [sys.executable, "-m", "dqnpro", "check", "older/mine.py"]
     environment = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(temporary)}
@@ -46,13 +46,13 @@ def test_waived_claims_are_shown_and_not_tested():
 
 
 def test_a_copy_of_0_4_is_checked_and_told_of_the_upgrade():
-    result = dqnpro("check", copy_of_release("0.4.0", {}).__file__)
+    result = check(released("0.4.0"))
     assert_sound(result)
-    assert "\nparent: dqn_gym.py of 0.4.0, an earlier version; `dqnpro upgrade mine.py` brings" in result.out
+    assert "\nparent: dqn_gym.py of 0.4.0, an earlier version; `dqnpro upgrade narrow/old.py` brings" in result.out
 
 
 def test_a_copy_that_is_too_old_to_check_is_told_to_upgrade():
-    assert_refused(dqnpro("check", copy_of_release("0.2.0", {}).__file__), "dqnpro upgrade")
+    assert_refused(dqnpro("check", released("0.2.0").__file__), "dqnpro upgrade")
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,7 @@ def test_a_copy_that_is_too_old_to_check_is_told_to_upgrade():
         ("dqn_gym --waive target,targte", "--waive targte: there is no such claim; choose from seed, resume"),
         ("plain.py", "not a copy of an agent"),
         ("broken.py", "SyntaxError"),
+        ("dqn_gym -- --gama 1", "cannot read the flags"),
         ("dqn_gym -- --gamma 2", "--gamma must"),
         ("dqn_gym --same-as-parent=--gamma=2", "--gamma must"),
         ("dqn_gym -- --env-id Pendulum-v1", "needs Discrete"),

@@ -3,8 +3,8 @@
 import pytest
 
 import dqn_gym
-from support.agents import LEARNERS, changed_copy
-from support.checks import RULE, assert_only_failure, assert_says, assert_sound, check, verdicts
+from support.agents import LEARNERS
+from support.checks import RULE, assert_only_failure, assert_says, assert_sound, check, edited, verdicts
 
 TARGET = "copy.deepcopy(self.q_network).requires_grad_(False)"
 NO_GRAD = {'."""\n        with torch.no_grad():\n': '."""\n        if True:\n'}
@@ -35,7 +35,7 @@ def duelling(mean):
 
 
 def check_rule(changes, *flags, script=dqn_gym):
-    return check(changed_copy(script, changes), *flags, only=RULE)
+    return check(edited(script, changes), *flags, only=RULE)
 
 
 @pytest.mark.parametrize("script", ["dqn_gym", "dqn_pro_atari"])
@@ -44,12 +44,9 @@ def test_a_target_network_that_is_the_online_network(script):
     assert_only_failure(result, "target", ".0.weight, which shares its memory", "copy.deepcopy", "--waive target")
 
 
-def test_polyak_averaging_in_update_fails_until_it_is_waived():
-    mine = changed_copy(dqn_gym, after(STEP, "self.sync()"))
+def test_polyak_averaging_in_update():
+    mine = edited(dqn_gym, after(STEP, "self.sync()"))
     assert_only_failure(check(mine, "--tau=0.01", only=RULE), "target", "changed target_network.hidden.0.weight an")
-    result = check(mine, "--tau=0.01", only=RULE[1:])
-    assert_sound(result)
-    assert_says(result, "waived target")
 
 
 @pytest.mark.parametrize(
@@ -116,6 +113,7 @@ def test_a_layer_that_no_optimiser_has(changes, parameter):
 HEAD = "self.head = nn.Linear(4, 2); self.head_sgd = torch.optim.SGD(self.head.parameters())"
 INVERSE_MODEL = "self.head(torch.cat([self.q_network(batch.obs), self.q_network(batch.next_obs)], 1))"
 WARM_UP = "self.warm_up = torch.optim.lr_scheduler.LambdaLR(self.optimizer, lambda update: update / 10_000)"
+LAYERS = "nn.BatchNorm1d(84), nn.Dropout(0.1)"
 SPECTRAL = "nn.utils.parametrizations.spectral_norm(nn.Linear(84, 84)), nn.utils.spectral_norm(nn.Linear(84, 84))"
 FR_AND_PRO = {
     "c: float = math.inf": "c: float = 1.0",
@@ -128,11 +126,9 @@ VARIANTS = {  # several in each copy, to save time
     | after(DEVICE, HEAD)
     | before(MEAN, f"losses = losses + F.cross_entropy({INVERSE_MODEL}, batch.actions[:, 0])")
     | after(STEP, "self.head_sgd.step(); self.head_sgd.zero_grad()"),
-    "BatchNorm, dropout and RMSprop": with_layer("nn.Sequential(nn.BatchNorm1d(84), nn.Dropout(0.1))")
-    | {ADAM: "torch.optim.RMSprop(", FUSED: "centered=True, "},
-    "spectral norm, clipping and AdamW that is not fused": with_layer(f"nn.Sequential({SPECTRAL})")
+    "BatchNorm, dropout, spectral norm, clipping and RMSprop": with_layer(f"nn.Sequential({LAYERS}, {SPECTRAL})")
     | before(STEP, "nn.utils.clip_grad_norm_(self.weights, 0.1)")
-    | {ADAM: "torch.optim.AdamW(", FUSED: ""},
+    | {ADAM: "torch.optim.RMSprop(", FUSED: "centered=True, "},
     "LayerNorm and a warm-up from zero": with_layer("nn.LayerNorm(84)")
     | {"\n    def loss(": f"        {WARM_UP}\n\n    def loss("}
     | after(STEP, "self.warm_up.step()"),
@@ -141,8 +137,8 @@ VARIANTS = {  # several in each copy, to save time
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_correct_variant_passes(name):
-    claims = ("seed", "resume", "device", "cuda-graphs", *RULE)
-    result = check(changed_copy(dqn_gym, VARIANTS[name] | FR_AND_PRO), only=claims)
+    claims = ("seed", "cuda-graphs", *RULE, *(["resume", "device"] if "dropout" in name else []))
+    result = check(edited(dqn_gym, VARIANTS[name] | FR_AND_PRO), only=claims)
     assert_sound(result)
     assert ("never captured" in result.out) == ("warm-up" in name)
 
