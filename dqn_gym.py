@@ -1104,13 +1104,12 @@ class OnDevice:
 
     def __init__(self, agent: Agent, function: Callable[..., Any]) -> None:
         self.agent, self.function, self.device = agent, function, agent.device
-        self.must_send = is_cuda(agent.device) or agent.device.type != "cpu"
         self.stream = torch.cuda.Stream() if agent.graphs else None  # a shared one would share cuBLAS's workspace
         self.numbers: list[Any] = []
         self.changes, self.wait, self.eager_calls_left = 0, 10, math.inf  # a capture waits for 10 calls with no change
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not self.must_send:
+        if self.device.type == "cpu":
             return self.function(*args, **kwargs)
         values, structure = torch.utils._pytree.tree_flatten((args, kwargs))
         shapes = [x.shape if isinstance(x, Tensor) else x for x in values]

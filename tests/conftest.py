@@ -1,5 +1,6 @@
 import os
 import signal
+from collections import Counter, defaultdict
 
 # Before torch is imported: exact comparisons need one thread count everywhere, and W&B must stay on this machine.
 os.environ |= {"OMP_NUM_THREADS": "1", "WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
@@ -14,6 +15,7 @@ settings.load_profile("seeded")
 # A shell ignores these in its background jobs, and the agents would leave them ignored.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+EMULATORS = defaultdict(list)
 
 
 @pytest.fixture(autouse=True)
@@ -29,4 +31,37 @@ def tiny():
     with pytest.MonkeyPatch.context() as patch:
         for script in AGENTS.values():
             shrink_network(script, patch.setattr)
+        yield
+
+
+@pytest.fixture
+def reused_emulators(monkeypatch):
+    """Loading a game is half of a small run, so a test takes over the emulators of earlier tests, in their first state.
+    Those of a process that a test starts are loaded afresh, and the runs of the two kinds are compared."""
+    from support.agents import AGENTS
+
+    base = AGENTS["dqn_atari"].Emulator.__base__
+    load, taken = base.load_game, Counter()
+
+    def load_game(env):
+        key = env._game, env._game_mode, env._game_difficulty, env.ale.getInt("random_seed")
+        key += (env.ale.getFloat("repeat_action_probability"),)
+        if taken[key] == len(EMULATORS[key]):
+            load(env)
+            EMULATORS[key].append((env.ale, env.ale.cloneState(include_rng=True)))
+        else:
+            env.ale, first_state = EMULATORS[key][taken[key]]
+            env.ale.restoreState(first_state)
+        taken[key] += 1
+
+    monkeypatch.setattr(base, "load_game", load_game)
+
+
+@pytest.fixture(scope="module")
+def atari_schedule():
+    """Small runs of dqn_gym.py update as Atari's do. They test the same runtime, and start no emulator."""
+    from support.runs import SMALL
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(SMALL, "train_frequency", 4)
         yield

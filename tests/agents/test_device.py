@@ -20,6 +20,7 @@ from support.processes import assert_refused, in_process
 from support.replays import frame
 from support.runs import contents, logged, small_run, stopped_run
 
+pytestmark = pytest.mark.usefixtures("reused_emulators")
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 
 

@@ -14,6 +14,7 @@ from support.agents import every_learner, every_runtime
 from support.processes import assert_refused, command, in_process
 from support.runs import SMALL, argv, small_run, stopped_run
 
+pytestmark = pytest.mark.usefixtures("reused_emulators")
 NAN, INF = float("nan"), float("inf")
 OUT_OF_RANGE = {
     "gamma start_e end_e eval_epsilon sticky_actions exploration_fraction": [-0.1, 1.1, NAN],

@@ -11,7 +11,7 @@ import dqn_gym
 from support.agents import LEARNERS, changed_copy, every_runtime
 from support.runs import assert_same_run, small_run, stopped_run
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = pytest.mark.usefixtures("tiny", "reused_emulators")
 QUICK = dict(total_timesteps=50, max_episode_steps=9, eval_frequency=0)
 
 

@@ -12,63 +12,63 @@ from pathlib import Path
 import pytest
 import torch
 
+import dqn_gym
 import dqn_per_atari as per
-import dqn_pro_atari as pro
 from support.processes import command
 from support.runs import argv, assert_same_run, contents, logged, rows, small_run, stopped_run, weights
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = pytest.mark.usefixtures("tiny", "reused_emulators", "atari_schedule")
 SHORT = dict(total_timesteps=70, keep_checkpoint=True)
 FRACTION = dict(exploration_steps=None, exploration_fraction=0.9, eval_episodes=0)
 
 
 def settings(folder):
     config = json.loads(Path(folder, "config.json").read_text())
-    return {name: x for name, x in config.items() if name not in {"run_id", *pro.FREE_FLAGS}}
+    return {name: x for name, x in config.items() if name not in {"run_id", *dqn_gym.FREE_FLAGS}}
 
 
 @pytest.fixture(scope="module")
 def long_run(tiny, tmp_path_factory):
-    return small_run(pro, tmp_path_factory.mktemp("long"))
+    return small_run(dqn_gym, tmp_path_factory.mktemp("long"))
 
 
 @pytest.mark.parametrize("steps", [70, 80], ids=["between evaluations", "at one"])
 def test_a_finished_run_becomes_the_long_one_and_keeps_its_results(long_run, steps):
-    short = small_run(pro, "run", total_timesteps=steps, keep_checkpoint=True, capture_video=steps == 70)
+    short = small_run(dqn_gym, "run", total_timesteps=steps, keep_checkpoint=True, capture_video=steps == 70)
     shutil.copytree(short, "copy")
-    small_run(pro, total_timesteps=steps)  # only reports, though it lacks the flag
-    stopped_run(pro, 15)
-    assert_same_run(small_run(pro), long_run)
+    small_run(dqn_gym, total_timesteps=steps)  # only reports, though it lacks the flag
+    stopped_run(dqn_gym, 15)
+    assert_same_run(small_run(dqn_gym), long_run)
     assert settings("run") == settings(long_run) and not Path("run/checkpoint.pt").exists()
     earlier = Path("run/earlier", str(steps))
     assert torch.equal(weights(earlier), weights("copy"))
     assert [json.loads(line) for line in (earlier / "scores.jsonl").read_text().splitlines()] == rows("copy")[-1:]
     assert [path.parent for path in Path("run").rglob("*.webm")] == [earlier] * (steps == 70)
-    assert pro.Args(eval_model=earlier / "model.pt").total_timesteps == steps  # so it repeats its final evaluation
+    assert dqn_gym.Args(eval_model=earlier / "model.pt").total_timesteps == steps  # so it repeats its final evaluation
 
 
 @pytest.mark.parametrize("step", [50, 70], ids=["midway", "at its last step"])
 def test_a_stopped_run_becomes_the_long_one(long_run, step):
-    stopped_run(pro, step, total_timesteps=70)
-    assert_same_run(small_run(pro), long_run)
+    stopped_run(dqn_gym, step, total_timesteps=70)
+    assert_same_run(small_run(dqn_gym), long_run)
     assert not Path("run/earlier").exists()
 
 
 @pytest.mark.parametrize("steps", [80, 120])
 def test_a_length_with_a_zero_too_many_can_be_lowered_to_the_step_reached(steps):
-    small_run(pro, **SHORT)
-    stopped_run(pro, 10, total_timesteps=1200)
-    assert "it has reached step 80" in refusal(pro, total_timesteps=79)
-    assert_same_run(small_run(pro, total_timesteps=steps), small_run(pro, "right", total_timesteps=steps))
+    small_run(dqn_gym, **SHORT)
+    stopped_run(dqn_gym, 10, total_timesteps=1200)
+    assert "it has reached step 80" in refusal(dqn_gym, total_timesteps=79)
+    assert_same_run(small_run(dqn_gym, total_timesteps=steps), small_run(dqn_gym, "right", total_timesteps=steps))
     assert settings("run") == settings("right")
 
 
 def test_a_length_is_not_lowered_if_a_schedule_would_have_differed():
-    stopped_run(pro, 10, **FRACTION)
-    assert "another pace" in refusal(pro, total_timesteps=60, **FRACTION)
+    stopped_run(dqn_gym, 10, **FRACTION)
+    assert "another pace" in refusal(dqn_gym, total_timesteps=60, **FRACTION)
 
 
-@pytest.mark.parametrize(("script", "flags"), [(pro, {}), (per, {"start_beta": 1})], ids=["pro", "per"])
+@pytest.mark.parametrize(("script", "flags"), [(dqn_gym, {}), (per, {"start_beta": 1})], ids=["gym", "per"])
 def test_a_run_can_be_made_longer_twice(script, flags):
     flags = flags | dict(eval_episodes=0, keep_checkpoint=True)
     for steps in (50, 70, 90):
@@ -87,9 +87,9 @@ def kill_before_writing(name, _):
 
 @pytest.mark.parametrize("name", ["agent.pt", "model.pt", "config.json", "checkpoint.pt"])
 def test_a_kill_during_the_change_loses_nothing(long_run, name):
-    short, scores = weights(small_run(pro, **SHORT)), logged("run", "eval/episodic_return")
-    assert command(pro, argv(run_dir="run"), functools.partial(kill_before_writing, name)).status == -signal.SIGKILL
-    assert_same_run(small_run(pro), long_run)
+    short, scores = weights(small_run(dqn_gym, **SHORT)), logged("run", "eval/episodic_return")
+    assert command(dqn_gym, argv(run_dir="run"), functools.partial(kill_before_writing, name)).status == -signal.SIGKILL
+    assert_same_run(small_run(dqn_gym), long_run)
     assert torch.equal(weights("run/earlier/70"), short) and torch.load("run/earlier/70/agent.pt")["step"] == 70
     assert [tuple(json.loads(Path("run/earlier/70/scores.jsonl").read_text()).values())] == scores
 
@@ -103,25 +103,25 @@ def refusal(script, **flags):
 
 
 def test_what_cannot_be_made_longer_is_refused_by_name():
-    small_run(pro, total_timesteps=70, eval_episodes=0)
-    assert "without --keep-checkpoint" in refusal(pro, eval_episodes=0)
-    assert "must keep --total-timesteps 70" in refusal(pro, total_timesteps=60, eval_episodes=0)
-    assert "--gamma 0.99 (not 0.5)" in refusal(pro, gamma=0.5, eval_episodes=0)
+    small_run(dqn_gym, total_timesteps=70, eval_episodes=0)
+    assert "without --keep-checkpoint" in refusal(dqn_gym, eval_episodes=0)
+    assert "must keep --total-timesteps 70" in refusal(dqn_gym, total_timesteps=60, eval_episodes=0)
+    assert "--gamma 0.99 (not 0.5)" in refusal(dqn_gym, gamma=0.5, eval_episodes=0)
 
 
 @pytest.mark.parametrize("steps", [140, 210])
 def test_the_advised_fraction_keeps_the_schedule(steps):
-    small_run(pro, **SHORT, **FRACTION)
-    (advice,) = re.findall(r"--exploration-fraction (\S+)", refusal(pro, total_timesteps=steps, **FRACTION))
+    small_run(dqn_gym, **SHORT, **FRACTION)
+    (advice,) = re.findall(r"--exploration-fraction (\S+)", refusal(dqn_gym, total_timesteps=steps, **FRACTION))
     assert float(advice) == pytest.approx(0.9 * 70 / steps)
     flags = FRACTION | dict(total_timesteps=steps, exploration_fraction=float(advice))
-    assert_same_run(small_run(pro, **flags), small_run(pro, "long", **flags))
+    assert_same_run(small_run(dqn_gym, **flags), small_run(dqn_gym, "long", **flags))
     assert settings("run") == settings("long")
 
 
 def test_a_fraction_does_not_matter_where_epsilon_is_constant():
-    small_run(pro, **SHORT, **FRACTION, start_e=0.3)
-    assert_same_run(small_run(pro, **FRACTION, start_e=0.3), small_run(pro, "long", **FRACTION, start_e=0.3))
+    small_run(dqn_gym, **SHORT, **FRACTION, start_e=0.3)
+    assert_same_run(small_run(dqn_gym, **FRACTION, start_e=0.3), small_run(dqn_gym, "long", **FRACTION, start_e=0.3))
 
 
 def test_prioritised_replay_can_be_made_longer_only_until_its_first_update():

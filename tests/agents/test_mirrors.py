@@ -22,7 +22,7 @@ from support.processes import command, go_on, send, stop
 from support.runs import argv, assert_same_run, logged, rows, small_run, stopped_run
 from support.wandb_logs import wandb_runs
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = pytest.mark.usefixtures("tiny", "reused_emulators")
 GAME = dict(env_id="SpaceInvaders", max_episode_steps=70, eval_frequency=0, eval_episodes=2, eval_epsilon=0.9)
 
 
@@ -96,7 +96,7 @@ def in_a_wandb_run(script):
 
 
 def test_a_callers_wandb_run_gets_the_metrics_and_stays_open():
-    assert command(pro, ["--help"], in_a_wandb_run).status == 0
+    assert command(dqn_gym, ["--help"], in_a_wandb_run).status == 0
     (run,) = wandb_runs()
     assert (run.id, run.history) == ("mine", [*rows("run"), {"afterwards": 1, "global_step": 50}])
 
@@ -109,8 +109,8 @@ def test_the_longest_names_get_groups_of_their_own_within_wandbs_limit():
 
 
 def test_a_checkpoints_scores_are_tracked_at_its_own_step():
-    stopped_run(pro, 50)
-    assert command(pro, ["--eval-model", "run/checkpoint.pt", "--track", "--no-cuda"]).status == 0
+    stopped_run(dqn_gym, 50)
+    assert command(dqn_gym, ["--eval-model", "run/checkpoint.pt", "--track", "--no-cuda"]).status == 0
     assert [row["global_step"] for row in wandb_runs()[0].history] == [50]
 
 
@@ -192,9 +192,9 @@ def assert_board_equals_log(folder):
 def test_tensorboard_has_every_step_once_after_a_kill_and_after_a_longer_run():
     flags = dict(tensorboard=True, checkpoint_frequency=45, eval_frequency=45, eval_episodes=2, keep_checkpoint=True)
     flags |= dict(max_episode_steps=15)
-    assert stop(80, signal.SIGKILL, total_timesteps=100, **flags).status == -signal.SIGKILL
+    assert stop(80, signal.SIGKILL, total_timesteps=100, script=dqn_gym, **flags).status == -signal.SIGKILL
     for steps in (100, 120):
-        assert go_on(total_timesteps=steps, **flags).status == 0
+        assert go_on(dqn_gym, total_timesteps=steps, **flags).status == 0
         assert_board_equals_log("run")
 
 

@@ -14,7 +14,7 @@ from support.agents import LEARNERS, changed_copy
 from support.processes import assert_refused, command, go_on, stop
 from support.runs import argv, assert_same_run, logged, small_run, stopped_run
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = pytest.mark.usefixtures("tiny", "reused_emulators")
 GAME = dict(env_id="SpaceInvaders", max_episode_steps=70, eval_frequency=0, eval_episodes=2, eval_epsilon=0.9)
 
 

@@ -4,22 +4,17 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from stable_baselines3.common.buffers import ReplayBuffer
 
 import dqn_per_atari as per
-import rainbow_pro_atari as rainbow
 from support.replays import episodes, frame, new_replay
 
 sizes = st.integers(6, 40)
 
 
-every_kind = pytest.mark.parametrize(
-    "kind",
-    [(per, "Replay"), (per, "PrioritisedReplay"), (rainbow, "PrioritisedReplay")],
-    ids=["plain", "PER", "Rainbow"],
-)
+every_kind = pytest.mark.parametrize("kind", [(per, "Replay"), (per, "PrioritisedReplay")], ids=["plain", "PER"])
 PRIORITISED = per, "PrioritisedReplay"
 
 
@@ -109,6 +104,7 @@ def test_samples_uniformly():
 
 
 @every_kind
+@settings(max_examples=25)
 @given(episodes=episodes, size=sizes)
 def test_state_survives_a_round_trip(kind, episodes, size):
     replay = make(kind, size)

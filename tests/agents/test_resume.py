@@ -28,7 +28,9 @@ from support.agents import LEARNERS, after_call, both_presets, changed_copy, eve
 from support.processes import assert_refused, command, go_on, send, stop
 from support.runs import argv, assert_same_run, contents, logged, rows, small_run, stopped_run
 
-pytestmark = pytest.mark.usefixtures("tiny")  # tests/check/ resumes every agent, with all its layers
+pytestmark = pytest.mark.usefixtures(
+    "tiny", "reused_emulators", "atari_schedule"
+)  # tests/check/ resumes every agent, with all its layers
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +72,9 @@ def test_a_stop_in_the_last_evaluation(unbroken):
 
 
 def test_a_run_killed_before_any_checkpoint_starts_again_and_says_so(unbroken):
-    stop(100, SIGKILL)
-    assert "from step 0" in go_on().out
-    assert_same_run("run", unbroken())
+    stop(100, SIGKILL, script=dqn_gym)
+    assert "from step 0" in go_on(dqn_gym).out
+    assert_same_run("run", unbroken(dqn_gym))
 
 
 @both_presets
@@ -106,6 +108,7 @@ def move_the_folder(*_):
     Path("a").rename("b")
 
 
+@pytest.mark.filterwarnings("ignore:.*WARN")  # of MinAtar's pictures
 @pytest.mark.parametrize(
     ("owner", "name", "call"), [(dqn_gym.Replay, "add", 50), (torch, "save", 2)], ids=["between steps", "mid-write"]
 )
@@ -145,22 +148,22 @@ def test_a_finished_run_reports_its_score_and_is_left_alone(unbroken):
 
 
 def test_free_flags_may_change(unbroken):
-    stop(60)
-    result = go_on(exp_name="renamed", checkpoint_frequency=50, torch_deterministic=False, wandb_group="other")
+    stop(60, script=dqn_gym)
+    result = go_on(dqn_gym, exp_name="renamed", checkpoint_frequency=50, torch_deterministic=False, wandb_group="other")
     assert "warning" not in result.err
-    assert_same_run("run", unbroken())
+    assert_same_run("run", unbroken(dqn_gym))
 
 
 def test_the_folder_keeps_each_version_of_the_code_with_its_first_step(capsys):
     versions = {}
     for name, number in [("script.py", 1), ("script-9.py", 2), (None, 2), ("script-27.py", 1), ("script-36.py", 3)]:
-        mine = changed_copy(pro, {"loss.backward()": f"loss.backward()  # version {number}"})
+        mine = changed_copy(dqn_gym, {"loss.backward()": f"loss.backward()  # version {number}"})
         stopped_run(mine, 9)
         assert ("this code differs" in capsys.readouterr().err) == (name not in (None, "script.py"))
         versions |= {name: Path("mine.py").read_text()} if name else {}
     small_run(mine)
     assert "differs" not in capsys.readouterr().err
-    small_run(changed_copy(pro, {}))  # it has finished, so this code adds nothing
+    small_run(changed_copy(dqn_gym, {}))  # it has finished, so this code adds nothing
     assert f"warning: this code differs from the run's, {Path.cwd()}/run/script-36.py" in capsys.readouterr().err
     assert {path.name: path.read_text() for path in Path("run").glob("*.py")} == versions
 
@@ -221,10 +224,10 @@ def test_a_ctrl_c_that_kills_the_simulator_too_is_a_stop(unbroken, monkeypatch):
 
 def test_an_error_within_an_update_leaves_the_last_checkpoint_as_it_was(unbroken, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        after_call(pro.Agent, "update", 5, lambda *_: 1 / 0, patch.setattr)
-        small_run(pro, checkpoint_frequency=50)
+        after_call(dqn_gym.Agent, "update", 5, lambda *_: 1 / 0, patch.setattr)
+        small_run(dqn_gym, checkpoint_frequency=50)
     assert torch.load("run/checkpoint.pt")["step"] == 50
-    assert_same_run(small_run(pro), unbroken())
+    assert_same_run(small_run(dqn_gym), unbroken(dqn_gym))
 
 
 def flip_a_byte(path):
@@ -249,20 +252,20 @@ def later_format(path):
     ],
 )
 def test_a_damaged_file_is_named_and_nothing_is_touched(name, damage, status, words):
-    stop(60)
+    stop(60, script=dqn_gym)
     damage(Path("run", name))
     before = contents("run")
-    assert_refused(go_on(), name, words, status=status)
+    assert_refused(go_on(dqn_gym), name, words, status=status)
     assert contents("run") == before
 
 
 def test_another_run_or_a_second_process_is_refused():
-    stop(60)
+    stop(60, script=dqn_gym)
     before = contents("run")
-    assert_refused(go_on(c=1, gamma=0.5), "--c 0.2", "--gamma 0.99")
-    assert_refused(go_on(dqn), "dqn_pro_atari")
+    assert_refused(go_on(dqn_gym, c=1, gamma=0.5), "--c inf", "--gamma 0.99")
+    assert_refused(go_on(dqn), "dqn_gym")
     with filelock.FileLock("run/.lock"):
-        assert_refused(go_on(), "in use")
+        assert_refused(go_on(dqn_gym), "in use")
     assert contents("run") == before
 
 
@@ -274,13 +277,13 @@ def without_flock(_):
 
 
 def test_without_flock_the_lock_of_a_run_that_was_killed_elsewhere_is_named(unbroken):
-    stop(60)
+    stop(60, script=dqn_gym)
     Path("run/.lock").write_text("1234\nanother-node\n")
-    result = command(pro, argv(run_dir="run"), without_flock)
+    result = command(dqn_gym, argv(run_dir="run"), without_flock)
     assert result.status == 2 and result.err.endswith("lacks flock and kept its lock: delete run/.lock\n")
     Path("run/.lock").unlink()
-    assert command(pro, argv(run_dir="run"), without_flock).status == 0
-    assert_same_run("run", unbroken())
+    assert command(dqn_gym, argv(run_dir="run"), without_flock).status == 0
+    assert_same_run("run", unbroken(dqn_gym))
 
 
 def limit_files(_):
@@ -289,13 +292,13 @@ def limit_files(_):
 
 
 def test_a_write_that_fails_gives_the_systems_error_and_leaves_the_checkpoint_whole(unbroken):
-    stop(60)
+    stop(60, script=dqn_gym)
     before = Path("run/checkpoint.pt").read_bytes()
-    result = command(pro, argv(run_dir="run", checkpoint_frequency=70), limit_files)
+    result = command(dqn_gym, argv(run_dir="run", checkpoint_frequency=70), limit_files)
     assert_refused(result, os.strerror(errno.EFBIG), "checkpoint.pt", status=1)
     assert [path.read_bytes() for path in Path("run").glob("checkpoint*")] == [before]
-    go_on()
-    assert_same_run("run", unbroken())
+    go_on(dqn_gym)
+    assert_same_run("run", unbroken(dqn_gym))
 
 
 def test_a_checkpoint_is_compressed_and_needs_no_pickle():

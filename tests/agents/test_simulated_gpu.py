@@ -13,6 +13,7 @@ from support.agents import after_call, changed_copy, every_learner
 from support.replays import frame, new_replay
 from support.runs import assert_same_run, logged, small_run, stopped_run
 
+pytestmark = pytest.mark.usefixtures("reused_emulators")
 QUICK = dict(total_timesteps=70, train_frequency=1, eval_frequency=0, eval_episodes=0)
 GPU = dict(device="cuda")
 GRAPHS = GPU | dict(cuda_graphs=True)

@@ -14,7 +14,7 @@ import dqn_pro_atari as pro
 from support.processes import assert_refused, command, send
 from support.runs import argv, assert_same_run, contents, small_run, stopped_run
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = pytest.mark.usefixtures("tiny", "reused_emulators")
 QUICK = dict(total_timesteps=60, eval_episodes=0)
 
 
@@ -57,10 +57,10 @@ def test_nothing_is_lost_for_want_of_a_screen(opener):
 
 @pytest.mark.parametrize("episodes", [0, 1])
 def test_a_finished_run_whose_model_was_moved_away_is_refused(episodes):
-    (small_run(pro, total_timesteps=30, eval_episodes=episodes) / "model.pt").rename("mine.pt")
+    (small_run(dqn_gym, total_timesteps=30, eval_episodes=episodes) / "model.pt").rename("mine.pt")
     before = contents("run")
     for steps in (30, 60):
-        assert_refused(command(pro, argv(run_dir="run", total_timesteps=steps, eval_episodes=episodes)), "model.pt")
+        assert_refused(command(dqn_gym, argv(run_dir="run", total_timesteps=steps, eval_episodes=episodes)), "model.pt")
     assert contents("run") == before
 
 
@@ -86,7 +86,7 @@ def test_the_memory_limit_is_the_least_of_the_machines_and_its_cgroups(groups, f
 def test_progress_shows_in_a_log_file_and_in_a_long_evaluation(monkeypatch, capsys):
     clock = itertools.count(step=10)
     monkeypatch.setattr("tqdm.std.time", lambda: next(clock))
-    small_run(pro, total_timesteps=60)
+    small_run(dqn_gym, total_timesteps=60)
     out, err = capsys.readouterr()
     assert "/60 [" in err and "evaluation episode 1: " in err and "final score" in out
     assert err.endswith("\n") and not {"\r", "\033"} & set(err)

@@ -11,23 +11,24 @@ import pytest
 import torch
 from torch import nn
 
+import dqn_gym
 import dqn_pro_atari as pro
 from support.agents import after_call, changed_copy
 from support.runs import assert_same_run, logged, small_run, stopped_run, weights
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = pytest.mark.usefixtures("tiny", "reused_emulators", "atari_schedule")
 QUICK = dict(eval_frequency=0, eval_episodes=0)
 
 
 def with_state(init, update, **changes):
-    """A copy of DQNPro with these lines at the end of Agent.__init__, and between the loss and its gradient."""
+    """A copy of dqn_gym.py with these lines at the end of Agent.__init__, and between the loss and its gradient."""
 
     def indented(code):
         return "".join(f"        {line}\n" for line in code.splitlines())
 
     changes["\n    def loss(self"] = indented(init) + "\n    def loss(self"
     changes["        loss.backward()\n"] = indented(update) + "        loss.backward()\n"
-    return changed_copy(pro, changes)
+    return changed_copy(dqn_gym, changes)
 
 
 def test_a_stored_run_has_the_default_of_a_flag_that_is_newer_than_it():
@@ -40,10 +41,9 @@ def test_a_stored_run_has_the_default_of_a_flag_that_is_newer_than_it():
 
 
 def test_a_runs_own_script_resumes_it(capsys):
-    own = SimpleNamespace(**runpy.run_path(str(stopped_run(pro, 60, **QUICK) / "script.py")))
-    own.make_network.__globals__["QNetwork"] = pro.QNetwork
-    assert_same_run(small_run(own, **QUICK), small_run(pro, "unbroken", **QUICK))
-    assert own.ALGORITHM == own.Args().exp_name == "dqn_pro_atari" and "warning" not in capsys.readouterr().err
+    own = SimpleNamespace(**runpy.run_path(str(stopped_run(dqn_gym, 60, **QUICK) / "script.py")))
+    assert_same_run(small_run(own, **QUICK), small_run(dqn_gym, "unbroken", **QUICK))
+    assert own.ALGORITHM == own.Args().exp_name == "dqn_gym" and "warning" not in capsys.readouterr().err
 
 
 STATE = {
@@ -141,14 +141,14 @@ LATER = {
     "Averaged DQN": (
         "self.earlier = deque(maxlen=3)",
         "self.earlier.append(copy.deepcopy(self.target_network))",
-        "earlier has a new Tiny",
+        "earlier has a new QNetwork",
     ),
     "a parameter for the optimiser": (
         "",
         "self.optimizer.add_param_group({'params': [nn.Parameter(torch.ones(1))]})",
         "optimizer has a new Parameter",
     ),
-    "a buffer": ("", "self.q_network.register_buffer('noise', torch.ones(1))", "q_network has a new Tiny"),
+    "a buffer": ("", "self.q_network.register_buffer('noise', torch.ones(1))", "q_network has a new QNetwork"),
     "a function": ("", "self.squash = torch.tanh", "squash has a new builtin_function"),
     "what cannot be saved": ("", "self.seen = range(1)", "seen has a range"),
 }
@@ -168,7 +168,7 @@ def test_no_checkpoint_is_written_that_cannot_be_resumed():
     with pytest.raises(mine.BadInput, match="Agent.earlier .* make each one in __init__"):
         stopped_run(mine, 85, checkpoint_frequency=50, **QUICK)
     mended = with_state("self.count, self.earlier = 0, []", "")
-    assert_same_run(small_run(mended, **QUICK), small_run(pro, "plain", **QUICK))
+    assert_same_run(small_run(mended, **QUICK), small_run(dqn_gym, "plain", **QUICK))
 
 
 LATE_SET = "self.count += 1\nif self.count == 18:\n    self.seen = set()"  # at step 112, after the last early test
@@ -178,32 +178,32 @@ def test_a_run_that_ends_for_state_that_cannot_be_resumed_leaves_its_weights():
     mine = with_state("self.count = 0", LATE_SET)
     with pytest.raises(mine.BadInput, match="Agent.seen has a new set.*run/snapshots/116.pt has the weights"):
         small_run(mine, checkpoint_frequency=58, **QUICK)
-    trained = torch.load(small_run(pro, "plain", total_timesteps=116, **QUICK) / "model.pt")
+    trained = torch.load(small_run(dqn_gym, "plain", total_timesteps=116, **QUICK) / "model.pt")
     agent, _ = mine.load_model(mine.Args(eval_model="run/snapshots/116.pt", cuda=False))
     torch.testing.assert_close(agent.q_network.state_dict(), trained, rtol=0, atol=0, check_stride=False)
 
 
 def test_at_its_last_step_such_a_run_finishes(capsys):
     mine = with_state("self.count = 0", LATE_SET)
-    assert_same_run(small_run(mine, eval_frequency=0), small_run(pro, "plain", eval_frequency=0))
+    assert_same_run(small_run(mine, eval_frequency=0), small_run(dqn_gym, "plain", eval_frequency=0))
     assert capsys.readouterr().err.count("warning: Agent.seen has a new set") == 1
 
 
 def test_one_seed_gives_one_run_whatever_the_global_streams_held_and_evaluation_leaves_them_alone():
-    draws = {"self.q_network(obs[None]).argmax()": "(self.q_network(obs[None]).argmax() + np.random.randint(2)) % 4"}
+    draws = {"self.q_network(obs[None]).argmax()": "(self.q_network(obs[None]).argmax() + np.random.randint(2)) % 2"}
     mine = with_state("", "loss = loss * np.random.rand() * random.random()", **draws)
     for seed, flags in enumerate([QUICK, {}]):
         np.random.seed(seed), random.seed(seed)
         small_run(mine, str(seed), **flags)
     assert torch.equal(weights("0"), weights("1"))
-    assert not torch.equal(weights("0"), weights(small_run(pro, **QUICK)))
+    assert not torch.equal(weights("0"), weights(small_run(dqn_gym, **QUICK)))
 
 
 def test_numpy_scalars_as_actions_and_in_the_log_resume():
     changes = {"int(rng.integers(env.num_actions))": "rng.integers(env.num_actions)"}
-    mine = changed_copy(pro, changes | {"= agent.sync()": "= np.float32(agent.sync())"})
+    mine = changed_copy(dqn_gym, changes | {"= agent.sync()": "= np.float32(agent.sync())"})
     stopped_run(mine, 70, **QUICK)
-    assert_same_run(small_run(mine, **QUICK), small_run(pro, "plain", **QUICK))
+    assert_same_run(small_run(mine, **QUICK), small_run(dqn_gym, "plain", **QUICK))
 
 
 def test_a_diagnostic_is_averaged_over_the_updates_that_gave_it_a_finite_value_and_ends_no_run():
@@ -221,7 +221,7 @@ def test_a_diagnostic_is_averaged_over_the_updates_that_gave_it_a_finite_value_a
     ]
     for line in (folder / "metrics.jsonl").read_text().splitlines():
         json.loads(line, parse_constant=pytest.fail)
-    assert torch.equal(weights(folder), weights(small_run(pro, "plain", **QUICK)))
+    assert torch.equal(weights(folder), weights(small_run(dqn_gym, "plain", **QUICK)))
 
 
 def test_a_loss_that_overflows_ends_the_run_though_the_weights_are_finite():

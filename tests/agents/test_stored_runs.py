@@ -1,10 +1,12 @@
-"""Run folders that versions 0.1 (commit 88241a8), 0.2 (3f79a04) and 0.3 (f7c9bdb) wrote, on a shrunken network.
+"""Run folders that versions 0.1 (commit 88241a8), 0.2 (3f79a04), 0.3 (f7c9bdb) and 0.4 (9c16bc7) wrote, on a tiny network.
 
 Another kind of CPU rounds differently, so weights are compared closely and not bit for bit.
 """
 
 import functools
+import io
 import json
+import lzma
 import tarfile
 from dataclasses import fields
 from pathlib import Path
@@ -13,15 +15,22 @@ import pytest
 import torch
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
-from support.agents import LEARNERS, ROOT, shrink_network
+from support.agents import LEARNERS, ROOT, RUNTIMES, shrink_network
 from support.runs import contents, logged, rows, stopped_run, weights
 
+pytestmark = pytest.mark.usefixtures("reused_emulators")
 ATARI = ["dqn_atari", "dqn_pro_atari", "ddqn_pro_atari", "dqn_fr_atari", "dqn_per_atari", "lives"]
 RUNS = [f"0.1/{name}" for name in ATARI]
 RUNS += [f"0.2/{name}" for name in (*ATARI, "rainbow_pro_atari", "dqn_gym", "grey", "planes")]
 RUNS += [f"0.3/{name}" for name in (*LEARNERS, "normalised", "scaled-rewards")]
+RUNS += [f"0.4/{name}" for name in RUNTIMES]
 # What the users of these two runs added to make_gym_env.
 WRAPPERS = {"normalised": [NormalizeObservation, NormalizeReward], "scaled-rewards": [NormalizeReward]}
+
+
+@functools.cache
+def decompressed(release):
+    return lzma.decompress((ROOT / f"tests/data/agents/{release}.tar.xz").read_bytes())
 
 
 @pytest.fixture
@@ -30,7 +39,7 @@ def stored(monkeypatch):
 
     def unpack(name):
         release, run = name.split("/")
-        with tarfile.open(ROOT / f"tests/data/agents/{release}.tar.xz") as archive:
+        with tarfile.open(fileobj=io.BytesIO(decompressed(release))) as archive:
             archive.extractall(members=[x for x in archive if x.name.startswith(run)], filter="data")
         config = json.loads(min(Path(run).rglob("config.json")).read_text())
         script = LEARNERS[config["algorithm"]]
@@ -57,7 +66,8 @@ def assert_close_to(folder, theirs):
 @pytest.mark.parametrize("name", RUNS)
 def test_a_stopped_run_resumes_to_the_weights_that_its_release_reached(stored, name):
     script, run, flags = stored(name)
-    stopped_run(script, 9, run / "stopped", **flags)
+    if name.endswith(("dqn_per_atari", "dqn_gym", "lives")):  # a stop writes the old run in today's layout
+        stopped_run(script, 9, run / "stopped", **flags)
     assert_close_to(script.train(script.Args(**flags, run_dir=run / "stopped")), run / "finished")
 
 

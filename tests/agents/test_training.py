@@ -23,7 +23,7 @@ from support.processes import command
 from support.runs import argv, assert_same_run, logged, rows, small_run, stopped_run, weights
 from support.tables import every_dqn
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = pytest.mark.usefixtures("tiny", "reused_emulators")
 LIVELY = dict(learning_rate=0.01, max_episode_steps=25)  # so that the two networks come to prefer different actions
 
 

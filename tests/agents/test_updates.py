@@ -128,7 +128,7 @@ class NewestPixel(Table):
         return super().forward(obs[:, 0, 0, -1].long()).float()
 
 
-@every_dqn
+@pytest.mark.parametrize("script", [pro, fr, per], ids=["pro", "fr", "per"])
 def test_training_learns_known_values(script, monkeypatch):
     monkeypatch.setattr(script, "Env", Chain)
     monkeypatch.setattr(script, "make_agent", lambda args, _: script.Agent(args, NewestPixel([[0, 0], [0, 0]])))

@@ -11,32 +11,49 @@ import pytest
 import torch
 
 import dqn_fr_atari as fr
-from support.agents import LEARNERS, after_call, changed_copy
-from support.checks import assert_sound, check, dqnpro
-from support.recipes import PAGE, RECIPES, changes_in, cooked
-from support.runs import logged, small_run, stopped_run, weights
+from dqnpro.check.simulated_gpu import simulated_gpu
+from support.agents import LEARNERS, after_call, changed_copy, is_shrunk
+from support.checks import RULE, assert_sound, check, dqnpro
+from support.recipes import PAGE, RECIPES, changes_in, cooked, narrow
+from support.runs import assert_same_run, logged, small_run, stopped_run, weights
 from support.tables import batch_of, exactly, table_agent
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*Overriding environment MaskedTaxi")  # each copy registers it
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*Overriding environment MaskedTaxi"),  # each copy registers it
+    pytest.mark.usefixtures("reused_emulators"),
+]
 QUICK = dict(total_timesteps=80, target_network_frequency=14, eval_episodes=0)
-BRIEF = QUICK | dict(total_timesteps=60)  # five updates and two target updates
+# A launch from step 12 on captures both of its graphs, and replays them across a target update.
+BRIEF = dict(total_timesteps=30, learning_starts=8, train_frequency=1, target_network_frequency=7, max_episode_steps=9)
+BRIEF |= dict(exploration_steps=0, end_e=0.1, eval_frequency=0)
 AVERAGED = "Acting with averaged weights"
 FLAGS = {"Resets": {"updates_per_reset": 2}, "Action masks": {"env_id": "MaskedTaxi-v0"}}
+# Only a recipe that changes acting, or reads the run's length, can break these claims.
+ALSO = {"NoisyNet": ["evaluation", "cuda-graphs"], AVERAGED: ["evaluation"], "Resets": ["longer"]}
 
 
 @functools.cache
 def plain_weights(base):
-    return weights(small_run(LEARNERS[base], "plain", **BRIEF))
+    return weights(small_run(narrow(LEARNERS[base]), "plain", **BRIEF))
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_a_recipe_changes_what_is_learned_and_passes_the_check(name):
-    mine, flags = cooked(name), FLAGS.get(name, {})
-    if name != AVERAGED:  # it changes only how the agent acts
-        assert not torch.equal(weights(small_run(mine, **BRIEF | flags)), plain_weights(RECIPES[name][0]))
-    result = check(mine, *(f"--{flag}={value}" for flag, value in flags.items()))
+def test_a_recipe_changes_what_is_learned_and_passes_the_check_and_runs_on_the_gpu(name, capsys):
+    flags = BRIEF | FLAGS.get(name, {})
+    words = [f"--{flag}={value}" for flag, value in FLAGS.get(name, {}).items()]
+    result = check(cooked(name), *words, only=["seed", "flags", *RULE, *ALSO.get(name, [])])
     assert_sound(result)
     assert "note:" not in result.out and "never captured" not in result.out
+
+    mine = narrow(cooked(name))
+    on_cpu = small_run(mine, "cpu", **flags)
+    if name != AVERAGED:  # it changes only how the agent acts
+        assert not torch.equal(weights(on_cpu), plain_weights(RECIPES[name][0]))
+    with simulated_gpu(own_generator=False):
+        stopped_run(mine, 12, **flags, device="cuda")
+        assert_same_run(small_run(mine, **flags, device="cuda", cuda_graphs=True), on_cpu)
+        assert mine.play(mine.Args(eval_model="run/model.pt", device="cuda")) == [mine.final_score(on_cpu)]
+    assert name == "NoisyNet" or "warning" not in capsys.readouterr().err  # whose noise is the CPU's here
 
 
 def test_noisy_net_explores_without_epsilon():
@@ -121,12 +138,11 @@ def test_chain_by_hand():
 
 def test_chain_draws_a_second_batch_and_lowers_churn_and_is_dqn_without_its_penalty():
     mine, pairs = cooked("CHAIN"), []
-    flags = BRIEF | dict(train_frequency=1)
-    off = small_run(mine, "off", lam=0, **flags)
-    assert torch.equal(weights(off), weights(small_run(LEARNERS["dqn_gym"], **flags)))
+    off = small_run(mine, "off", lam=0, **BRIEF)
+    assert torch.equal(weights(off), weights(small_run(LEARNERS["dqn_gym"], **BRIEF)))
     after_call(mine.Agent, "update", None, lambda _, *batches: pairs.append([x.obs for x in batches]))
-    on = small_run(mine, "on", lam=1e4, **flags)
-    assert len(pairs) == 20 and not any(torch.equal(*pair) for pair in pairs)
+    on = small_run(mine, "on", lam=1e4, **BRIEF)
+    assert len(pairs) == 22 and not any(torch.equal(*pair) for pair in pairs)
     assert 0 < logged(on, "losses/value_churn")[0][1] < logged(off, "losses/value_churn")[0][1] / 2
 
 
@@ -134,7 +150,8 @@ def test_chain_draws_a_second_batch_and_lowers_churn_and_is_dqn_without_its_pena
 def test_dopamines_dqn_by_hand(base):
     mine = changed_copy(LEARNERS[base], changes_in(RECIPES["Dopamine's DQN"][1], LEARNERS[base]))
     assert table_agent(mine).loss(batch_of(mine))[0].item() == ((1 + 6 / 2 - 1) ** 2 + 0.5**2) / 2
-    layers, images = mine.QNetwork(4).network, torch.zeros(1, 4, 84, 84)
+    network = mine.QNetwork.__base__ if is_shrunk(mine) else mine.QNetwork
+    layers, images = network(4).network, torch.zeros(1, 4, 84, 84)
     assert [layers[:end](images).shape[-1] for end in (2, 5, 7)] == [21, 11, 11]
     assert layers[-1].weight.abs().max().item() == pytest.approx(math.sqrt(6 / (512 + 4)), rel=0.01)
     assert not any(layer.bias.any() for layer in layers if hasattr(layer, "bias"))

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from support.agents import LEARNERS, ROOT, changed_copy
+from support.checks import narrowed
 
 PAGE = (ROOT / "docs/recipes.md").read_text()
 RECIPES = {
@@ -25,3 +26,9 @@ def cooked(name):
     """The recipe's script with its edits. It is also mine.py."""
     base, diff = RECIPES[name]
     return changed_copy(LEARNERS[base], changes_in(diff, LEARNERS[base]))
+
+
+def narrow(script):
+    """A copy of the script that has all its layers, but narrower."""
+    layers = re.findall(r"(?m)^ +(?:nn\.[A-Z]|Noisy|Duelling).*\d.*,$", Path(script.__file__).read_text())
+    return changed_copy(script, {layer: re.sub(r"\d+", narrowed, layer) for layer in layers}, "narrowed")
