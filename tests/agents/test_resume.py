@@ -28,9 +28,8 @@ from support.agents import LEARNERS, after_call, both_presets, changed_copy, eve
 from support.processes import assert_refused, command, go_on, send, stop
 from support.runs import argv, assert_same_run, contents, logged, rows, small_run, stopped_run
 
-pytestmark = pytest.mark.usefixtures(
-    "tiny", "reused_emulators", "atari_schedule"
-)  # tests/check/ resumes every agent, with all its layers
+# tests/check/ resumes the agents with all their layers.
+pytestmark = pytest.mark.usefixtures("tiny", "reused_emulators", "atari_schedule")
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Run folders that versions 0.1 (commit 88241a8), 0.2 (3f79a04), 0.3 (f7c9bdb) and 0.4 (9c16bc7) wrote, on a tiny network.
+"""Run folders that versions 0.1 (88241a8), 0.2 (3f79a04), 0.3 (f7c9bdb) and 0.4 (9c16bc7) wrote, on a tiny network.
 
 Another kind of CPU rounds differently, so weights are compared closely and not bit for bit.
 """
