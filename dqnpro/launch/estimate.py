@@ -31,7 +31,7 @@ class Cost(NamedTuple):
 
 
 def kind_of(job: Job) -> tuple[str, str]:
-    """Runs of one kind are timed once. So are Atari's games, since a step costs about the same in each."""
+    """Runs of one kind are timed once. Atari's games are of one kind, since a step costs about the same in each."""
     return job.method, "Atari" if job.game in RANDOM_AND_HUMAN else job.game
 
 
@@ -75,13 +75,15 @@ def slurm_lines(costs: list[Cost], resources: Resources) -> list[str]:
     lows, highs = [max(x.low for x in task) for task in tasks], [max(x.high for x in task) for task in tasks]
     line = f"Slurm: {len(tasks):,} tasks take {span(sum(lows), sum(highs))} in all, and the longest takes "
     line += f"{span(max(lows), max(highs))}."
-    if (limit := resources.time_limit()) is None:
+    limit = resources.time_limit()
+    if limit is None:
         fit = "No --sbatch --time=... sets a limit. At the partition's limit, a task checkpoints and requeues itself."
-    elif (usable := limit - WARNING_SECONDS) <= 0:
+    elif limit <= WARNING_SECONDS:
         fit = f"The time limit is too short: a task stops {WARNING_SECONDS} s before it, to write its checkpoints."
-    elif max(highs) <= usable:
+    elif max(highs) <= limit - WARNING_SECONDS:
         fit = f"That fits the time limit of {duration(limit)}."
     else:
+        usable = limit - WARNING_SECONDS
         turns = " to ".join(dict.fromkeys(str(math.ceil(max(x) / usable)) for x in (lows, highs)))
         fit = f"At a time limit of {duration(limit)}, it needs {turns} allocations, and requeues itself between them."
     return [line, fit, "These are this machine's speeds. For a compute node's, run --estimate there with srun."]
@@ -117,9 +119,7 @@ def totals(costs: list[Cost], resources: Resources, at_once: int) -> list[str]:
     where = "in a task" if resources.slurm else "at once"
     lines.append(f"Memory: up to {size(at_once * max(x.memory for x in timings))} {where}.")
     kept, checkpoint = sum(x.finished_bytes for x in timings), max(x.checkpoint_bytes for x in timings)
-    lines.append(
-        f"Disk: {size(kept)} at the end, and a checkpoint of about {size(checkpoint)} for each unfinished run."
-    )
+    lines += [f"Disk: {size(kept)} at the end, and a checkpoint of about {size(checkpoint)} for each unfinished run."]
     return lines + (slurm_lines(costs, resources) if resources.slurm else [])
 
 
