@@ -128,7 +128,7 @@ def test_curves_against_the_time_that_the_logged_speeds_add_up_to(source):
     for name in ("learning_curves", "iqm_curves", "sync_distance"):
         figure = result.figures[name]()
         assert [list(line.get_xdata()) for line in figure.axes[0].lines] == [approx([5.5, 15.5]), approx([0.5, 1])]
-        assert figure.legends[0].get_title().get_text().startswith("seconds of training")
+        assert figure.legends[0].get_title().get_text().startswith("training seconds")
 
 
 def test_long_runs_are_drawn_in_hours_and_unlike_machines_are_noted():
@@ -146,6 +146,14 @@ def test_long_runs_are_drawn_in_hours_and_unlike_machines_are_noted():
 def test_a_metric_that_spans_decades_has_a_log_axis(values, scale):
     append(fake_run(), *({"global_step": 300 * i, "churn": x} for i, x in enumerate(values, 1)))
     assert report("runs", "--metric", "churn").figures["metric_churn"]().axes[0].get_yscale() == scale
+
+
+def test_a_band_on_a_log_axis_stays_above_zero():
+    for seed, size in enumerate([1, 1, 10]):  # a mean of 4, and a standard error of 3
+        append(fake_run(seed=seed), *({"global_step": 200 * i, "churn": size * 10**-i} for i in range(1, 5)))
+    (axes,) = report("runs", "--metric", "churn").figures["metric_churn"]().axes
+    lowest = axes.collections[0].get_paths()[0].vertices[:, 1].min()
+    assert lowest == approx(4e-4 * math.exp(-2.91999 * 3 / 4), rel=1e-4)
 
 
 def test_a_method_that_lacks_a_metric_is_noted_and_the_metric_can_be_renamed():

@@ -66,7 +66,7 @@ def test_the_main_table_has_the_summarys_iqm_and_a_column_for_each_baseline_with
     assert lines[0] == "Human-normalised final score on 1 game." and lines[2] == r"| method | IQM | P(\> DQN) |"
     assert lines[5] == "| DQNPro | **5.00** {} | **1.00** {} |".format(*intervals)
     assert "**" not in lines[4] + lines[6] and "| 0.50 [" in lines[6]
-    assert r"{DQNPro} & $\mathbf{5.00}$ $" + intervals[0] in written("tex", "summary")
+    assert r"{DQNPro} & $\mathbf{5.00}$ {\scriptsize $" + intervals[0] in written("tex", "summary")
     report("runs", "--baseline", "DQN", "DQNPro")
     assert r"| IQM | P(\> DQN) | P(\> DQNPro) |" in written("md", "summary")
 

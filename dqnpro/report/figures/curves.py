@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
@@ -50,15 +49,14 @@ class XAxis(NamedTuple):
 
 def time_axis(methods: list[Method]) -> XAxis:
     is_long = any(run.train_seconds > 7200 for run in runs_of(methods))
-    return XAxis("hours of training", 3600) if is_long else XAxis("seconds of training", 1)
+    return XAxis("training hours", 3600) if is_long else XAxis("training seconds", 1)
 
 
-def scale_to_decades(axes: Axes) -> None:
-    """Gives a log axis to lines that span more than two decades and are never negative."""
-    values = np.concatenate([np.empty(0), *(line.get_ydata() for line in axes.lines if line.get_marker() != "x")])
+def spans_decades(runs: list[Run], metric: str) -> bool:
+    """Whether a metric is never negative, and its positive values span more than two decades."""
+    values = np.concatenate([np.empty(0), *(run.curves[metric].values for run in runs if metric in run.curves)])
     positive = values[values > 0]
-    if positive.size and positive.max() > 100 * positive.min() and not (values < 0).any():
-        axes.set(yscale="log", ylim=(positive.min() / 2, positive.max() * 3))  # a band may reach below 0
+    return positive.size > 0 and positive.max() > 100 * positive.min() and not (values < 0).any()
 
 
 def plot_dopamine(panels: Panels, title: str, curves: Iterations, steps: int) -> None:
@@ -74,12 +72,14 @@ def counts_in_mean(runs: list[Run], values: np.ndarray) -> np.ndarray:
     return np.isfinite(values) | [[run.diverged] for run in runs]
 
 
-def mean_over_seeds(runs: list[Run], values: np.ndarray, seeds: int) -> tuple[np.ndarray, list[np.ndarray]]:
+def mean_over_seeds(runs: list[Run], values: np.ndarray, seeds: int, is_log: bool) -> tuple[np.ndarray, list]:
     """With the band that suits a figure of up to this many seeds."""
     mean, margin = intervals.mean_and_margin(values, counts_in_mean(runs, values))
-    if seeds >= intervals.ENOUGH_SEEDS:
-        return mean, [mean - margin, mean + margin]
-    return mean, [np.where(np.isnan(mean), np.nan, extreme.reduce(values)) for extreme in (np.fmin, np.fmax)]
+    if seeds < intervals.ENOUGH_SEEDS:
+        return mean, [np.where(np.isnan(mean), np.nan, extreme.reduce(values)) for extreme in (np.fmin, np.fmax)]
+    if is_log:  # the interval of the mean's logarithm, by the delta method, since the plain one may reach below 0
+        return mean, [mean * np.exp(sign * margin / np.where(mean > 0, mean, np.nan)) for sign in (-1, 1)]
+    return mean, [mean - margin, mean + margin]
 
 
 def draw_curves(
@@ -90,18 +90,19 @@ def draw_curves(
     seeds = max(len(runs) for method in page.methods for runs in method.tasks.values())
     for title, axes in panels.axes.items():
         task, metric = shown[title]
+        is_log = spans_decades([run for method in page.methods for run in method.tasks.get(task, [])], metric)
         for name, method, look in page.with_looks():
             runs, own = method.tasks.get(task, []), metric or RETURNS[method.returns]
             if not metric:
                 panels.legend.setdefault(name, Line2D([], [], ms=3.5, **look))  # even if it has no curve yet
             if any(own in run.curves for run in runs):
                 steps, values = aligned(runs, own)
-                panels.plot(title, name, x.place(runs, steps), *mean_over_seeds(runs, values, seeds), **look)
+                panels.plot(title, name, x.place(runs, steps), *mean_over_seeds(runs, values, seeds, is_log), **look)
             for run in (run for run in runs if run.diverged):
                 end = x.place([run], run.curves.get(CLOCK if x.unit else own, Curve()).steps).max(initial=0)
                 panels.mark_divergence(title, [end], look["color"])
-        if metric:
-            scale_to_decades(axes)
+        if is_log:
+            axes.set_yscale("log")
         elif task in dopamine:
             plot_dopamine(panels, title, dopamine[task], furthest(page.methods))
     band = "90% interval" if seeds >= intervals.ENOUGH_SEEDS else "range"

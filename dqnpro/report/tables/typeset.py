@@ -92,7 +92,8 @@ def latex_cell(cell: str | Result) -> str:
         return "{" + "".join(TEX.get(character, character) for character in cell) + "}"
     value = cell.value.replace("±", r"\pm")
     value = rf"\mathbf{{{value}}}" if cell.is_best else value
-    return str(cell._replace(value=value and f"${value}$", interval=cell.interval and f"${cell.interval}$"))
+    interval = cell.interval and rf"{{\scriptsize ${cell.interval}$}}"  # so that a table fits a paper's column
+    return str(cell._replace(value=value and f"${value}$", interval=interval))
 
 
 def latex(grid: Grid) -> str:
