@@ -61,8 +61,8 @@ def check(args: Args) -> None:
         raise BadInput(f"--last-evals must be at least 1, not {args.last_evals}")
     if args.at is not None and args.at < 1:
         raise BadInput(f"--at must be a step from 1 up, not {args.at}")
-    if args.score == "auc" and (args.at or args.last_evals > 1):
-        raise BadInput("--score auc takes the whole learning curve, so it cannot go with --at or --last-evals")
+    if args.score == "auc" and args.at:
+        raise BadInput("--score auc takes the whole learning curve, so it cannot go with --at")
     if args.x == "time" and args.dopamine:
         raise BadInput("--x time cannot go with --dopamine, whose curves have no times")
     if not all(map(str.strip, args.rename.values())):
