@@ -19,7 +19,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-LIBRARIES = "torch._dynamo gymnasium stable_baselines3 ale_py cv2 pydantic.dataclasses tyro filelock tqdm".split()
+# If a script imports one of these packages, its runs would each take a while to import these modules.
+LIBRARIES = """torch._dynamo torch.utils.serialization gymnasium.envs.classic_control stable_baselines3 ale_py cv2
+    pydantic.dataclasses tyro._backends._tyro_backend filelock tqdm""".split()
 STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 
 
