@@ -39,7 +39,7 @@ def main(argv: list[str] | None = None) -> int:
         show(f"{copy.path} is a copy of {today}, and is up to date.")
         return 0
     is_in_a_run = path.stem.split("-")[0] == "script" and path.with_name("config.json").exists()
-    is_in_a_study = path.match("code/*/*") and (path.parents[2] / "launches").exists()
+    is_in_a_study = any(folder.name == "code" and folder.with_name("launches").exists() for folder in path.parents)
     if is_in_a_run or is_in_a_study:
         raise BadInput(f"{copy.path} is the record of the code that ran; copy it out of that folder, and upgrade that")
     merged = copy.carried_to(today)

@@ -7,7 +7,7 @@ from dqnpro.errors import BadInput
 from dqnpro.launch.launch import Launch
 from dqnpro.launch.resources import Resources
 from dqnpro.launch.studies import runnable_here
-from dqnpro.runs.folder import TO_LAUNCH, RunFolder
+from dqnpro.runs.folder import SCRIPT, TO_LAUNCH, RunFolder
 from dqnpro.scripts.kept import Code, digest_of, keep
 from dqnpro.scripts.script import load_script
 from dqnpro.study.jobs import Job
@@ -39,7 +39,13 @@ def job_of_lone_run(folder: RunFolder) -> Job:
     settings = {name: value for name, value in config.items() if name not in ("seed", "run_dir", "device")}
     if config.get("device") == "cpu":  # a GPU would round differently
         settings["device"] = "cpu"
-    flags = load_script(copy, original=original).words(settings, game)
+    script = load_script(copy, original=original)
+    for launched in folder.launched_code()[-1:]:
+        has_modules = len(launched) > 1 or "." in launched[SCRIPT]
+        if has_modules and launched != script.code([game]).versions(game):
+            advice = "give the command that launched it again"
+            raise BadInput(f"the modules in the current folder are not those that {folder.path} ran with; {advice}")
+    flags = script.words(settings, game)
     return Job(folder.path, code, flags, game, config["seed"], copy, folder.total, code.name, os.getcwd())
 
 

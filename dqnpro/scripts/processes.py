@@ -14,9 +14,10 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 # If a script imports one of these packages, its runs would each take a while to import these modules.
@@ -54,6 +55,22 @@ def import_libraries_of(script: Path) -> None:
                 import_for_forking(library)
 
 
+def torch_threads(script: Path) -> int:
+    """The count that torch would read if the script imported it anew, which the script may set before that."""
+    header = script.read_text(errors="replace").partition("\nimport torch")[0]
+    variables = os.environ | dict(re.findall(r"(?m)^os\.environ\[.(\w+).\] *= *.(\d+)", header))
+    return int((variables.get("MKL_NUM_THREADS") or variables["OMP_NUM_THREADS"]).split(",")[0])
+
+
+class KeptFirst(NamedTuple):
+    """Finds a module among the kept code, even after the script has put the original's folder first in sys.path."""
+
+    folder: str
+
+    def find_spec(self, name: str, package_path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [self.folder, *sys.path]) if package_path is None else None
+
+
 def fork(work: Callable[[], object], script: Path, original: Path, cwd: str, variables: dict[str, str]) -> BaseProcess:
     """Starts a process that is set up as `python SCRIPT` would be in `cwd`, with these environment variables.
 
@@ -70,9 +87,11 @@ def fork(work: Callable[[], object], script: Path, original: Path, cwd: str, var
         multiprocessing.set_start_method(None, force=True)  # the script may choose its own
         os.chdir(cwd)
         os.environ.update(variables)
-        sys.path[:] = [str(script.parent), *sys.path, str(original.parent)]
+        sys.path[:0] = [str(script.parent), str(original.parent)]
+        if script != original:
+            sys.meta_path.insert(sys.meta_path.index(PathFinder), KeptFirst(str(script.parent)))
         if torch := sys.modules.get("torch"):
-            torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"].split(",")[0]))
+            torch.set_num_threads(torch_threads(script))
             torch.default_generator.seed()  # as in a new interpreter, what is not seeded differs each time
             importlib.import_module("numpy.random").seed()
         work()

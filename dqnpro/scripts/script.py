@@ -12,7 +12,7 @@ from dqnpro.runs.algorithms import SCRIPTS
 from dqnpro.runs.versions import checksum, version
 from dqnpro.scripts import flags, imports
 from dqnpro.scripts.children import Child, Result
-from dqnpro.scripts.kept import ROOT, Code, Sources, digest_of
+from dqnpro.scripts.kept import ROOT, Code, digest_of, reads_own_path
 from dqnpro.terminal import say
 
 
@@ -23,7 +23,7 @@ class Script(Child):
         super().__init__(path, cwd, original)
         self.name, loaded[path, cwd] = short_name(path), self  # so that it is closed even if it fails to load
         self.modules = self.call(imports.modules_of_script, self.source)
-        self.sources = {path.name: self.source} | read(self.modules)
+        self.read = functools.cache(Path.read_bytes)  # so that a version is that of the bytes which are kept
         self.flags = self.call(flags.flags_of)
         self.game = functools.cache(self.game)  # type: ignore[method-assign]
 
@@ -62,26 +62,25 @@ class Script(Child):
         An agent takes its algorithm's name from its file, so a run's script.py is kept under the name `algorithm`.
         """
         path = self.path.with_stem(Path(algorithm).name) if algorithm else self.path
-        self.sources[path.name] = self.sources.pop(self.path.name)
         own, modules, environments = version(self.source), dict(self.modules), {}
         if self.modules:
-            own += "." + version_of({place: self.sources[place] for place in self.modules})
+            own += "." + self.version_of(self.modules)
         for package in sorted({game.rpartition(":")[0] for game in games} - {""}):
             files = self.call(imports.modules_of_environment, package)
             if files:
-                modules, self.sources = modules | files, read(files) | self.sources
-                environments[package] = "x" + version_of({place: self.sources[place] for place in files})
-        originals = {place: str(path) for place, path in modules.items()}
-        return Code(algorithm or self.name, str(path), digest_of(self.sources), own, originals, environments)
+                modules |= files
+                environments[package] = "x" + self.version_of(files)
+        subfolder, cwd, own_sources = "", Path.cwd(), [self.source, *map(self.read, self.modules.values())]
+        if cwd in path.parent.parents and any(map(reads_own_path, own_sources)):
+            subfolder = str(path.parent.relative_to(cwd))
+            modules |= {os.path.relpath(file, path.parent): file for file in modules.values() if cwd in file.parents}
+        self.sources = {path.name: self.source} | {place: self.read(file) for place, file in modules.items()}
+        digest, originals = digest_of(self.sources, subfolder), {place: str(file) for place, file in modules.items()}
+        return Code(algorithm or self.name, str(path), digest, own, originals, environments, subfolder)
 
-
-def read(files: imports.Files) -> Sources:
-    return {place: path.read_bytes() for place, path in files.items()}
-
-
-def version_of(sources: Sources) -> str:
-    checksums = sorted({(Path(place).name, checksum(source)) for place, source in sources.items()})
-    return f"{zlib.crc32(ascii(checksums).encode()):08x}"
+    def version_of(self, files: imports.Files) -> str:
+        checksums = sorted({(file.name, checksum(self.read(file))) for file in files.values()})
+        return f"{zlib.crc32(ascii(checksums).encode()):08x}"
 
 
 def short_name(path: Path) -> str:

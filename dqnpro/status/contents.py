@@ -7,7 +7,6 @@ from urllib.parse import unquote
 
 from dqnpro.errors import BadInput
 from dqnpro.runs.folder import ENDED, TO_LAUNCH, RunFolder, is_kept_code
-from dqnpro.runs.search import SearchRecord
 from dqnpro.study.queue import find_queued
 from dqnpro.study.record import read_study
 from dqnpro.study.survey import Survey
@@ -46,7 +45,7 @@ def name_from_config(folder: RunFolder) -> str:
 
 
 def is_run(folder: RunFolder) -> bool:
-    if folder.files & SWEEP_FILES:
+    if "study.json" in folder.files:
         return False
     if game_in(folder.path.name) and folder.files & {"log", "config.json", "metrics.jsonl"}:
         return True
@@ -103,6 +102,8 @@ class Contents:
         is_left_out = sweep in self.studies  # the study's own runs were added with it
         if is_left_out:
             method += " (not in the study)"
+        if "launches" in folder.files:  # `dqnpro resume` has launched it alone
+            queued = queued or folder.path in find_queued(folder.path)
         self.entries.append(ListedRun(method, game, folder, folder.state(queued=queued), folder.total, is_left_out))
 
     def add_sweep(self, out: Path) -> None:
@@ -119,7 +120,6 @@ class Contents:
     def add_study(self, out: Path, queued: set[Path]) -> None:
         study = read_study(out)
         if not study:
-            self.lines += recorded_search(out)
             self.lines.append(f"note: {shown(out)} has no study.json, so runs that were never started are not counted")
             return
         survey = Survey(study, out, queued)
@@ -135,11 +135,3 @@ class Contents:
                 self.seen.add(str(job.folder))
                 role = f" ({job.folder.parts[-3]})" if job.method in searched else ""  # trials or tuned
                 self.entries.append(ListedRun(methods[job.method] + role, job.game, folder, state, job.total))
-
-
-def recorded_search(out: Path) -> list[str]:
-    """How a search stood at its latest launch, if a release before 0.4 ran it."""
-    methods = [method for method in SearchRecord.read(out).methods if method.trials]
-    if all(method.test_folder for method in methods):
-        return [f"chosen from {len(x.trials)} trials: {Path(x.test_folder or '').name}" for x in methods]
-    return [f"search: no choice has been made yet among {sum(len(x.trials) for x in methods)} trials"]

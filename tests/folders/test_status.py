@@ -123,7 +123,7 @@ def test_a_search_of_an_earlier_release():
         folder.rename(folder.with_name(f"Maze-v0__{folder.name}"))
     counts, table, rest = shown("runs")
     assert counts.startswith("4 runs, 3 finished, 1 diverged") and table["tuned/pro", "Maze-v0"][0] == "2/2"
-    assert "chosen from 2 trials: pro" in rest and "never started are not counted" in rest
+    assert "never started are not counted" in rest
 
 
 def test_runs_that_were_started_by_hand_are_named_by_their_changed_flags():

@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -58,8 +59,9 @@ def queue(*words):
         (f"if __name__ == '__main__':\n    {READS_HELPER}", "helper.py", {}),
         ("import os; os.environ['SAW'] = __import__('hel' + 'per').VALUE", "helper.py", {}),
         (f"import sys; sys.path.insert(0, __file__[:-7] + 'lib'); {READS_HELPER}", "lib/helper.py", {}),
+        (f"import os, sys; sys.path.insert(0, os.getcwd() + '/lib'); {READS_HELPER}", "lib/helper.py", {}),
     ],
-    ids=["module", "namespace package", "relative imports", "late import", "computed name", "own search path"],
+    ids=["module", "namespace package", "relative imports", "late import", "computed name", "by __file__", "by cwd"],
 )
 def test_an_edit_of_a_module_reaches_no_queued_run_and_is_refused(lines, module, others):
     write({module: "VALUE = 'kept'"} | others)
@@ -121,6 +123,36 @@ def test_a_copy_of_a_project_has_all_its_code_and_reads_its_own_data(original, m
         shutil.rmtree("project")
     assert resume("copy/runs/sweep").returncode == 0 and saw("copy/runs") == ["kept, the copy's"]
     assert [start["cwd"] for start in starts("copy/runs")] == [str(tmp_path / "copy")]
+
+
+def test_a_script_in_a_subfolder_finds_data_above_it_and_keeps_its_modules_from_there():
+    lines = "import pathlib, sys; TOP = pathlib.Path(__file__).parents[1]; sys.path.insert(0, str(TOP / 'lib'))\n"
+    lines += f"{READS_HELPER} + (TOP / 'data/a.txt').read_text()"
+    write({"lib/helper.py": "VALUE = 'kept, '", "data/a.txt": "data"})
+    queue("--algos", with_lines(lines, "agents/mine.py"))
+    write({"lib/helper.py": "VALUE = 'edited, '"})
+    assert resume("runs/sweep").returncode == 0
+    (copy,) = Path("runs/sweep/code").glob("*/agents/mine.py")
+    subprocess.run([sys.executable, copy, "--run-dir", "runs/sweep/by_hand"], check=True)
+    assert saw() == ["kept, data", "kept, data"]
+
+
+def test_a_module_in_a_package_finds_data_beside_the_package():
+    write({"envs/maze.py": "VALUE = open(__file__[:-7] + '../maze.txt').read()", "maze.txt": "walls"})
+    in_process("--algos", with_lines("import os, envs.maze; os.environ['SAW'] = envs.maze.VALUE"))
+    assert saw() == ["walls"]
+
+
+def test_a_run_that_has_left_its_study_does_not_resume_with_an_edited_module():
+    write({"helper.py": "VALUE = 'first'"})
+    in_process("--algos", with_lines(READS_HELPER))
+    run = shutil.move("runs/sweep/mine/CartPole-v1__0", "alone")
+    Path(run, "model.pt").unlink()
+    edit("alone/config.json", "{", '{"format": 1, "algorithm": "mine", ')
+    write({"helper.py": "VALUE = 'second'"})
+    assert_refused(resume(run), "are not those that")
+    write({"helper.py": "VALUE = 'first'"})
+    assert resume(run).returncode == 0 and saw(run) == ["first", "first"]
 
 
 def test_only_code_that_looks_beside_itself_gets_links_and_none_leads_to_a_run():

@@ -3,6 +3,8 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from dqnpro.scripts.kept import ROOT
 from support.launcher import (
     ENVIRONMENT,
@@ -37,6 +39,13 @@ def test_no_run_inherits_what_loading_a_script_did_and_what_is_not_seeded_differ
     in_process("--algos", with_lines(lines), "--seeds", "0,3")
     assert [len({start[name] for start in starts()}) for name in "AB"] == [2, 2]
     assert [start["LOADS"] for start in starts()] == ["1", "1"]
+
+
+@pytest.mark.parametrize(("line", "shell"), [("os.environ['OMP_NUM_THREADS'] = '1'", ""), ("", "1")])
+def test_torch_has_the_threads_that_it_would_have_under_python(line, shell):
+    script = with_lines(f"import os\n{line}\nimport torch\nos.environ['THREADS'] = str(torch.get_num_threads())")
+    in_process("--algos", script, OMP_NUM_THREADS="2", MKL_NUM_THREADS=shell)
+    assert [start["THREADS"] for start in starts()] == ["1"]
 
 
 def test_a_script_ends_as_it_would_under_python():

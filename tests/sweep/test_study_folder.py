@@ -120,6 +120,7 @@ def test_a_run_that_no_study_launched_is_resumed_with_its_own_code_and_flags():
     assert result.returncode == 0 and "from step 70" in (folder / "log").read_text()
     assert "differs" not in (folder / "log").read_text() and weights(folder) == weights(train_small("alone", flags))
     assert resume("mine").stdout.startswith("finished: ")
+    assert in_process(".", command="status").stdout.startswith("2 runs, 2 finished")
 
 
 def test_what_cannot_be_resumed_is_named():
