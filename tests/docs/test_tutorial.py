@@ -1,6 +1,7 @@
 """The commands of docs/tutorial.md, in its order, with fewer and shorter runs."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pandas as pd
@@ -26,7 +27,7 @@ def shrunk(text):
 
 def run(line, copies, capsys):
     """Gives one command, and returns what it printed."""
-    match line.split():
+    match shlex.split(line):
         case ["cp", ours, copy]:
             script = LEARNERS[Path(ours).stem]
             copies[copy] = changed_copy(script, changes_in(DIFF, script), Path(copy).stem)
@@ -34,7 +35,7 @@ def run(line, copies, capsys):
         case ["python", copy, *flags]:
             copies[copy].main([*flags, "--total-timesteps", "1100", "--eval-episodes", "1"])
             return capsys.readouterr().out
-        case ["dqnpro", "check", copy, "--", *flags]:
+        case ["dqnpro", "check", copy, *flags]:
             result = check(copies[copy], *flags)
             assert result.status == 0, result.out
             return result.out
