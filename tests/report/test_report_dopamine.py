@@ -50,3 +50,13 @@ def test_it_is_not_drawn_beside_another_protocol(flags):
     result = report("runs", "--dopamine", ".")
     assert "not comparable" in result.err and "beside_rainbow" not in result.figures
     assert len(curves(result.figures["learning_curves"])) == 1
+
+
+def test_our_curve_is_drawn_over_the_range_of_their_seeds():
+    fake_run(scores=[1, 1], total_timesteps=500_000, eval_frequency=500, end="checkpoint.pt")
+    fake_run("dqn_pro_atari", scores=[0], total_timesteps=500_000, end="diverged")
+    write_dopamine("Freeway", rainbow=20)
+    bands = report("runs", "--dopamine", ".").figures["learning_curves"]().axes[0].collections[-3:]
+    assert [set(band.get_paths()[0].vertices[:, 1]) for band in bands] == [
+        {x - 1, x + 1, 2 * x - 2, 2 * x + 2} for x in (4, 8, 20)
+    ]

@@ -60,11 +60,14 @@ def spans_decades(runs: list[Run], metric: str) -> bool:
 
 
 def plot_dopamine(panels: Panels, title: str, curves: Iterations, steps: int) -> None:
-    """Each value is a mean over an iteration, so it is drawn as a level across it."""
+    """Each value is a mean over an iteration, so it is drawn as a level across it, in the range of the seeds."""
     for (name, whole), dashes in zip(curves.items(), (":", "-.", "--"), strict=True):
         curve = whole.iloc[: math.ceil(steps / ITERATION)]
         edges = np.add.outer(curve.index.to_numpy(), [0, 1]).ravel() * ITERATION
-        panels.plot(title, f"Dopamine's {name}, training", edges, curve.repeat(2), color=layout.GREY, linestyle=dashes)
+        mean, *bounds = curve.to_numpy().repeat(2, axis=0).T
+        panels.plot(
+            title, f"Dopamine's {name}, training", edges, mean, bounds or None, color=layout.GREY, linestyle=dashes
+        )
 
 
 def counts_in_mean(runs: list[Run], values: np.ndarray) -> np.ndarray:
@@ -133,7 +136,7 @@ def draw_beside_rainbow(page: Page, dopamine: Dopamine, ylabel: str, width: floa
             means[game], _ = intervals.mean_and_margin(values, counts & [[run.task == game] for run in method.runs])
         panels.plot(title, name, steps, mean_over_games(means, dopamine), **look)
     agents = next(iter(dopamine.values()))
-    theirs = {name: mean_over_games({game: own[name] for game, own in dopamine.items()}, dopamine) for name in agents}
+    theirs = {name: mean_over_games({x: dopamine[x][name][["mean"]] for x in dopamine}, dopamine) for name in agents}
     plot_dopamine(panels, title, theirs, furthest(page.methods))
     return XAxis().finish(panels, page.methods, "mean over seeds", f"{ylabel} (0: random, 1: Rainbow's best)")
 

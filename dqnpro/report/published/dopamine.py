@@ -15,17 +15,19 @@ AGENTS = {"DQN (Adam)": "DQN (Adam + MSE in JAX)", "C51": "C51", "Rainbow": "Rai
 ITERATION = 250_000  # steps
 PROTOCOL = {"sticky_actions": 0.25, "max_episode_steps": 27_000, "noop_max": 0, "fire_on_reset": False}
 PROTOCOL |= {"terminal_on_life_loss": False, "full_action_space": False}
-Iterations = dict[str, pd.Series]  # for each agent, its mean return by iteration
+Iterations = dict[str, pd.DataFrame]  # for each agent and iteration, the mean, min and max of its seeds' returns
 Dopamine = dict[str, Iterations]  # by game
 
 
 def read_dopamine(folder: Path) -> Dopamine:
     dopamine = {}
     for game in RANDOM_AND_HUMAN:
-        if (path := folder / f"{game.lower()}.json").exists():
+        path = folder / f"{game.lower()}.json"
+        if path.exists():
             try:
-                means = pd.DataFrame(json.loads(path.read_bytes())).groupby(["Agent", "Iteration"]).Value.mean()
-                dopamine[game] = {name: means[agent] for name, agent in AGENTS.items()}
+                seeds = pd.DataFrame(json.loads(path.read_bytes())).groupby(["Agent", "Iteration"]).Value
+                returns = seeds.agg(["mean", "min", "max"])
+                dopamine[game] = {name: returns.loc[agent] for name, agent in AGENTS.items()}
             except (ValueError, KeyError, TypeError, AttributeError) as error:
                 raise BadInput(f"--dopamine: {path} does not hold Dopamine's curves ({error!r})") from error
     if not dopamine:
@@ -47,7 +49,7 @@ def mean_over_games(curves: dict[str, Any], dopamine: Dopamine) -> Any:
     scaled = []
     for game, values in curves.items():
         random, _ = RANDOM_AND_HUMAN[game]
-        scaled.append((values - random) / (dopamine[game]["Rainbow"].max() - random))
+        scaled.append((values - random) / (dopamine[game]["Rainbow"]["mean"].max() - random))
     return sum(scaled) / len(scaled)
 
 
@@ -57,7 +59,7 @@ def scalable(dopamine: Dopamine, methods: list[Method], note: Note) -> Dopamine:
     for game in tasks_of(methods):
         if game not in dopamine:
             reasons[game] = "Dopamine's files lack it"
-        elif dopamine[game]["Rainbow"].max() <= RANDOM_AND_HUMAN[game][0]:
+        elif dopamine[game]["Rainbow"]["mean"].max() <= RANDOM_AND_HUMAN[game][0]:
             reasons[game] = "Rainbow's best does not beat random play"
         elif not all(game in method.tasks for method in methods):
             reasons[game] = "not every method has a curve"

@@ -1,0 +1,62 @@
+"""The table "Beside Dopamine", from the runs' own logs, since it needs every episode and not a binned curve."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from study_tables import markdown
+
+from dqnpro.report.published.dopamine import ITERATION
+from dqnpro.runs.folder import RunFolder, find_runs
+
+MARGIN = 0.15
+# The range of five seeds in the first and in the second iteration, and the second's mean. These figures are from
+# baselines/atari/data in google/dopamine, by The Dopamine Authors (Apache-2.0). DQN is "DQN (Adam + MSE in JAX)".
+PUBLISHED = {
+    ("DQN", "BankHeist"): ((22.23, 30.55), (138.82, 149.79, 144.35)),
+    ("DQN", "Breakout"): ((1.71, 1.9), (6.36, 6.63, 6.52)),
+    ("DQN", "MsPacman"): ((444.98, 508.72), (998.24, 1084.08, 1037.36)),
+    ("DQN", "Qbert"): ((226.54, 246.0), (431.85, 466.92, 447.47)),
+    ("Rainbow", "Breakout"): ((1.69, 1.78), (4.15, 5.13, 4.52)),
+    ("Rainbow", "MsPacman"): ((412.1, 472.06), (1122.49, 1440.35, 1244.24)),
+}
+# By script: our name for it, and the agent of Dopamine's that it should agree with.
+SCRIPTS = {
+    "dopamine_dqn": ("DQN", "DQN"),
+    "dopamine_dqn_old_rom": ("DQN, on the ROM of atari-py 0.2.6", "DQN"),
+    "control": ("Stable-Baselines3's DQN", "DQN"),
+    "rainbow_pro_atari": ("Rainbow", "Rainbow"),
+    "dopamine_dqn_pro": ("DQNPro", ""),
+}
+
+
+def episodes_in(folder: Path) -> Iterator[tuple[str, str, pd.Series]]:
+    """Each run's script and game, and its returns by the step at which their episodes ended."""
+    for run in map(RunFolder, find_runs(folder)):
+        rows = pd.DataFrame(run.log().rows("charts/episodic_return")).set_index("global_step")
+        yield run.config["algorithm"], run.config["env_id"], rows["charts/episodic_return"]
+    for path in folder.rglob("monitor.csv"):  # in a folder that is named after the game
+        rows = pd.read_csv(path, skiprows=1)
+        yield "control", path.parent.name, rows.r.set_axis(rows.l.cumsum())
+
+
+def figure(score: float) -> str:
+    return f"{score:,.{int(score < 10)}f}"
+
+
+def verdict(score: float, low: float, high: float, mean: float) -> str:
+    return "agrees" if low <= score <= high or abs(score - mean) <= MARGIN * mean else "disagrees"
+
+
+def beside_dopamine(folder: Path) -> str:
+    rows = []
+    for script, game, returns in sorted(episodes_in(folder), key=lambda run: (run[1], list(SCRIPTS).index(run[0]))):
+        name, peer = SCRIPTS[script]
+        first, second = returns.groupby((returns.index - 1) // ITERATION).mean()
+        theirs, (*later, mean) = PUBLISHED[peer or "DQN", game]
+        steps = round(returns.index[-1], -4)
+        outcome = verdict(second, *later, mean) if peer and steps == 2 * ITERATION else ""
+        ranges = ["–".join(map(figure, ends)) for ends in (theirs, later)]
+        rows.append([game, name, f"{steps:,}", figure(first), ranges[0], figure(second), ranges[1], outcome])
+    header = ["game", "one seed", "steps", "first iteration", "Dopamine's", "second iteration", "Dopamine's", "verdict"]
+    return markdown(header, rows)
