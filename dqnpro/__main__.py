@@ -28,12 +28,9 @@ COMMANDS = {
 }
 
 
-class Terminated(KeyboardInterrupt):
-    """SIGTERM arrived. It is handled like Ctrl-C, so that `finally` and `with` blocks clean up."""
-
-
 def raise_terminated(*_: object) -> None:
-    raise Terminated
+    """SIGTERM is handled like Ctrl-C, so that `finally` and `with` blocks clean up."""
+    raise KeyboardInterrupt(signal.SIGTERM)
 
 
 def default_sigterm_in_worker() -> None:
@@ -71,7 +68,7 @@ def main(argv: list[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
-        cause = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
+        cause = signal.SIGTERM if signal.SIGTERM in stop.args else signal.SIGINT
         print(f"stopped by {cause.name}", file=sys.stderr)
         return 128 + cause
     finally:

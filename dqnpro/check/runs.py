@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from dqnpro.check import added, rule, watch
 from dqnpro.check.record import NotRun, Record, differences, other_episode, steady_names
 from dqnpro.errors import BadInput
 from dqnpro.runs.history import Original
-from dqnpro.scripts.children import Crashed, Refused, Result, in_child
+from dqnpro.scripts.children import Child, Crashed, Refused, Result
 
 STEPS, STOP = 120, 66  # the stop is in the middle of an episode, between updates, and after a target update
 # A run has 20 updates, 3 target updates and several episodes, and it fills the replay buffer.
@@ -57,8 +58,10 @@ class Runs:
         return faults
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        result, warnings = in_child(function, self.script, *arguments)
-        self.details += warnings
+        with closing(Child(self.script)) as child:
+            child.ask(function, *arguments)
+            result = child.answer()
+        self.details += child.warnings()
         return result
 
     def settings(self, name: str, **changes: Any) -> dict[str, Any]:

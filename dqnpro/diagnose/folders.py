@@ -4,7 +4,7 @@ import errno
 import json
 import sys
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -67,7 +67,8 @@ def start(path: Path, named: dict[str, Path]) -> Child | str:
 
 def finish(path: Path, child: Child) -> str:
     try:
-        rows = child.answer()
+        with closing(child):
+            rows = child.answer()
         write_file(path / "diagnostics.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode())
     except (Crashed, OSError) as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):  # every other run would fail too
@@ -83,23 +84,19 @@ def failed(path: Path, error: Exception) -> str:
     return "failed"
 
 
-def outcomes_of(runs: list[Path], named: dict[str, Path], workers: int) -> Generator[str, None, None]:
-    """What became of each run, as soon as that is known. Whatever ends this early also ends the child processes."""
-    waiting = runs[::-1]
+def outcomes_of(runs: list[Path], named: dict[str, Path], workers: int) -> Iterator[str]:
+    """What became of each run. Whatever ends this early also ends the child processes."""
     active: dict[Any, tuple[Path, Child]] = {}  # by the child's pipe
     try:
-        while waiting or active:
-            if waiting and len(active) < workers:
-                path = waiting.pop()
-                started = start(path, named)
-                if isinstance(started, Child):
-                    active[started.pipe] = path, started
-                else:
-                    yield started
+        for path in tqdm(runs, unit="run", leave=False, disable=None):
+            if len(active) == workers:
+                yield finish(*active.pop(wait(list(active))[0]))
+            started = start(path, named)
+            if isinstance(started, Child):
+                active[started.pipe] = path, started
             else:
-                path, child = active.pop(wait(list(active))[0])
-                with closing(child):
-                    yield finish(path, child)
+                yield started
+        yield from (finish(path, child) for path, child in active.values())
     finally:
         for _, child in active.values():
             child.close()
@@ -112,7 +109,6 @@ def diagnose(folders: list[Path], scripts: list[Path], workers: int | None) -> i
     runs, named = runs_in(folders), named_scripts(scripts)
     for path in named.values():
         load_script(path).require("load_model")
-    with closing(outcomes_of(runs, named, workers or available_cores())) as outcomes:
-        counts = Counter(tqdm(outcomes, total=len(runs), unit="run", leave=False, disable=None))
+    counts = Counter(outcomes_of(runs, named, workers or available_cores()))
     print("runs: " + ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items())))
     return 1 if counts["failed"] else 0

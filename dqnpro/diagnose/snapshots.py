@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -146,10 +147,5 @@ def row_of(now: Snapshot, before: Snapshot | None) -> dict[str, Any]:
 
 def measure_run(script: Any, models: dict[int, Path]) -> list[dict[str, Any]]:
     """A row for each step of `models`, in order. Only two snapshots are in memory at a time."""
-    snapshots = latest_first(script, models)
-    rows, now = [], next(snapshots)
-    for before in snapshots:
-        rows.append(row_of(now, before))
-        now = before
-    rows.append(row_of(now, None))
-    return rows[::-1]
+    pairs = pairwise(chain(latest_first(script, models), [None]))
+    return [row_of(now, before) for now, before in pairs if now][::-1]

@@ -53,6 +53,9 @@ def versions_in_use(code: Code, runs: list[Planned], out: Path, queued: dict[Pat
     records = [job.code.versions(job.game) for job in queued.values() if job.code.name == code.name]
     for folder in filter(has_progress, folders.values()):
         records += folder.launched_code() + [{SCRIPT: version} for version in folder.versions()] or [kept]
+    if study:  # its other scripts keep their own copies of an environment
+        others = {method.script for method in study.methods} - {run.job.code.name for run in runs}
+        records += [study.scripts[name].environments for name in others]
     versions = defaultdict(set)
     for part, version in (item for record in records for item in record.items()):
         versions[part].add(named(version))

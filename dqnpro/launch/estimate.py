@@ -4,6 +4,7 @@ import heapq
 import math
 import os
 import platform
+import tempfile
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from typing import NamedTuple
@@ -41,10 +42,7 @@ def cost_of(job: Job, timing: Timing) -> Cost:
     done = folder.step() if "checkpoint.pt" in folder.files else 0
     waiting = max(0, min(timing.learning_starts, total) - done)  # steps before learning starts
     learning = max(0, total - done - waiting)
-    # The short run learned with a greedy action at every step. A random action saves the forward pass.
-    forward = max(0.0, timing.greedy_step - timing.random_step)
-    training = waiting * (timing.greedy_step - timing.early_epsilon * forward)
-    training += learning * (timing.learning_step - timing.late_epsilon * forward)
+    training = waiting * timing.random_step + learning * timing.learning_step
 
     evaluations, every = 1, timing.eval_frequency
     if every:
@@ -127,12 +125,12 @@ def time_round(jobs: list[Job], launch: Launch) -> list[Timing]:
     """Times these jobs side by side, each with the threads and the card of a real run."""
     gpus, threads = launch.resources.gpus, os.environ.get("OMP_NUM_THREADS") or str(launch.resources.threads(len(jobs)))
     with ExitStack() as stack:
-        children = []
+        scratch, children = stack.enter_context(tempfile.TemporaryDirectory(prefix="dqnpro-estimate-")), []
         for worker, job in enumerate(jobs):
             card = {"CUDA_VISIBLE_DEVICES": gpus[worker % len(gpus)]} if gpus else {}
             child = Child(launch.script_of(job).path, job.cwd, None, OMP_NUM_THREADS=threads, **card)
             children.append(stack.enter_context(closing(child)))
-            child.ask(time_method, job, job.words(on_gpu=bool(gpus)))
+            child.ask(time_method, job, job.words(on_gpu=bool(gpus)), scratch)
         timings = []
         for job, child in zip(jobs, children, strict=True):
             try:

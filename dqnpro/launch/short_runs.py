@@ -35,7 +35,7 @@ class Timing(NamedTuple):
 
     random_step: float
     greedy_step: float
-    learning_step: float  # with a greedy action, and its share of the updates
+    learning_step: float  # at the run's mean epsilon, with its share of the updates
     episode_end: float  # a reset and a line of the log, which the three figures above leave out
     new_environment: float  # each evaluation builds one
     overhead: float
@@ -46,8 +46,6 @@ class Timing(NamedTuple):
     checkpoint_bytes: float  # with a full replay buffer
     finished_bytes: float
     learning_starts: int
-    early_epsilon: float  # its mean before learning starts
-    late_epsilon: float
     eval_frequency: int
     eval_episodes: int
 
@@ -58,7 +56,7 @@ def short_run(agent: Any, args: Any, steps: int, epsilon: float, **changes: Any)
     changes = {"total_timesteps": steps, "learning_starts": 10**9, "start_e": epsilon, "end_e": epsilon} | changes
     changes |= {"buffer_size": min(args.buffer_size, BUFFER_SIZE), "eval_episodes": 0, "keep_checkpoint": True}
     changes |= {"track": False, "tensorboard": False, "checkpoint_frequency": 0, "snapshot_frequency": 0}
-    with tempfile.TemporaryDirectory(prefix="dqnpro-estimate-") as place:
+    with tempfile.TemporaryDirectory() as place:
         began, changes = time.perf_counter(), {name: x for name, x in changes.items() if hasattr(args, name)}
         agent.train(dataclasses.replace(args, run_dir=Path(place), **changes))
         wall, log = time.perf_counter() - began, RunFolder(Path(place)).log()
@@ -69,7 +67,8 @@ def short_run(agent: Any, args: Any, steps: int, epsilon: float, **changes: Any)
     return ShortRun(steps, seconds, len(log.rows("charts/episodic_return")), max(0, wall - seconds), *sizes)
 
 
-def time_method(agent: Any, job: Job, words: tuple[str, ...]) -> Timing:
+def time_method(agent: Any, job: Job, words: tuple[str, ...], scratch: str) -> Timing:
+    tempfile.tempdir = scratch  # the command removes it, even if it ends this process first
     sys.modules["torch"].set_flush_denormal(True)  # as the agent's main() does
     args = checked_args(agent, words, job.game, {"seed": job.seed})
     total, start = args.total_timesteps, args.batch_size + args.n_step + 5
@@ -85,7 +84,8 @@ def time_method(agent: Any, job: Job, words: tuple[str, ...]) -> Timing:
 
     first = short_run(agent, args, args.train_frequency, 0, learning_starts=start)  # first calls are slow
     random, resets = timed("random", 1), timed("resets", 1, max_episode_steps=2)
-    greedy, learning = timed("greedy", 0), timed("learning", 0, learning_starts=start)
+    mean_epsilon = fmean(agent.epsilon_at(args, total * (i + 0.5) / 100) for i in range(100))
+    greedy, learning = timed("greedy", 0), timed("learning", mean_epsilon, learning_starts=start)
     more_ends = max(resets.episodes / resets.steps - random.episodes / random.steps, 0.1)
     episode_end = max(0, resets.seconds / resets.steps - random.seconds / random.steps) / more_ends
 
@@ -93,15 +93,16 @@ def time_method(agent: Any, job: Job, words: tuple[str, ...]) -> Timing:
         """An untrained policy may end far more episodes than a real run does."""
         return max(run.seconds - run.episodes * episode_end, run.seconds / 4)
 
-    greedy_step = without_ends(greedy) / greedy.steps
+    random_step, greedy_step = without_ends(random) / random.steps, without_ends(greedy) / greedy.steps
+    early_step = mean_epsilon * random_step + (1 - mean_epsilon) * greedy_step  # of `learning`, before it learns
     new_environment, step_limit = time_environment(agent, args)
     episode_steps = min(random.steps / max(1, random.episodes), step_limit)
     checkpoint_bytes, finished_bytes = disk(args, first, random, short_run(agent, args, 1, 1), episode_steps)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Timing(
-        random_step=without_ends(random) / random.steps,
+        random_step=random_step,
         greedy_step=greedy_step,
-        learning_step=max(greedy_step, (without_ends(learning) - start * greedy_step) / (learning.steps - start)),
+        learning_step=max(random_step, (without_ends(learning) - start * early_step) / (learning.steps - start)),
         episode_end=episode_end,
         new_environment=new_environment,
         overhead=first.overhead,
@@ -112,8 +113,6 @@ def time_method(agent: Any, job: Job, words: tuple[str, ...]) -> Timing:
         checkpoint_bytes=checkpoint_bytes,
         finished_bytes=finished_bytes + Path(agent.__file__).stat().st_size,
         learning_starts=args.learning_starts,
-        early_epsilon=mean_epsilon(agent, args, 0, min(args.learning_starts, total)),
-        late_epsilon=mean_epsilon(agent, args, args.learning_starts, total),
         eval_frequency=args.eval_frequency,
         eval_episodes=args.eval_episodes,
     )
@@ -136,7 +135,3 @@ def disk(args: Any, learned: ShortRun, filled: ShortRun, empty: ShortRun, episod
     episodes = total / episode_steps + args.eval_episodes * total / (args.eval_frequency or total)
     log = total / 1000 * LOG_LINE_BYTES["means"] + episodes * LOG_LINE_BYTES["episode"]
     return checkpoint, 2 * (1 + snapshots) * learned.model_bytes + log + checkpoint * args.keep_checkpoint
-
-
-def mean_epsilon(agent: Any, args: Any, first: int, last: int) -> float:
-    return fmean(agent.epsilon_at(args, first + (last - first) * (i + 0.5) / 100) for i in range(100))

@@ -19,6 +19,7 @@ from dqnpro.study.jobs import Job
 from dqnpro.study.queue import clear_failures, list_tasks, read_list, squeue, write_list
 from dqnpro.terminal import say, show
 
+PACKAGE = Path(__file__).parents[1]  # a task runs it by its path, so that it need not be installed
 WARNING_SECONDS = 90  # a task stops this long before its time limit
 
 
@@ -40,15 +41,7 @@ def sbatch_command(runs: int, out: Path, resources: Resources) -> list[str]:
 def submit_array(jobs: list[Job], out: Path, resources: Resources, sharers: int, arrays: list[str]) -> str:
     """Adds the new array's id to `arrays`, or returns sbatch's reason for refusing it."""
     path = write_list(out, jobs)
-    task = [
-        sys.executable,
-        str(Path(__file__).parents[1]),
-        "sweep",
-        "--task",
-        str(path),
-        str(resources.workers),
-        str(sharers),
-    ]
+    task = [sys.executable, str(PACKAGE), "sweep", "--task", str(path), str(resources.workers), str(sharers)]
     script = os.fsencode(f"#!/bin/sh\nexec {shlex.join(task)}\n")
     command = sbatch_command(len(jobs), out, resources)
     if arrays and resources.max_tasks:  # Slurm's cap is for one array, so they take turns

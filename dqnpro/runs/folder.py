@@ -228,13 +228,13 @@ def folders_in(root: Path, on_error: Callable[[OSError], None] | None = None) ->
             inner.clear()
             continue
         seen.add((status.st_dev, status.st_ino))
-        inner[:] = sorted(name for name in inner if not is_kept_code(name, inner))
+        inner[:] = sorted(name for name in inner if not is_kept_code(name, inner + files))
         yield Path(folder), files
 
 
 def is_kept_code(name: str, neighbours: Collection[str]) -> bool:
     """The code that a launch kept holds no run, and may have links to the user's other folders."""
-    return name == "code" and "launches" in neighbours
+    return name == "code" and not {"launches", "study.json", "config.json"}.isdisjoint(neighbours)
 
 
 def find_runs(root: Path) -> list[Path]:

@@ -8,7 +8,7 @@ import sys
 import traceback
 import types
 from collections.abc import Callable
-from contextlib import closing, redirect_stderr, redirect_stdout, suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize
 from pathlib import Path
@@ -65,13 +65,6 @@ class Child:
         self.process.kill()
         self.process.join()
         self.pipe.close()
-
-
-def in_child(function: Callable[..., Result], script: Path, *arguments: Any) -> tuple[Result, list[str]]:
-    """The result of one call in a new process that sees no GPU, and the script's warnings."""
-    with closing(Child(script, CUDA_VISIBLE_DEVICES="")) as child:
-        child.ask(function, *arguments)
-        return child.answer(), child.warnings()
 
 
 def serve(pipe: Connection, path: Path, source: bytes) -> None:

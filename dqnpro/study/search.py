@@ -2,50 +2,42 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
 from dqnpro.errors import BadInput
 from dqnpro.runs.folder import SCORE
-from dqnpro.runs.search import SearchRecord
+from dqnpro.runs.search import SearchRecord, TrialRecord
 from dqnpro.study.jobs import Planned
 from dqnpro.study.model import Values
-from dqnpro.study.values import axis_of, identity
+from dqnpro.study.values import axis_of, config_name, identity
 
 ADVICE = "A search can only gain trials and methods, so repeat its options or use another --out"
 
 
-@dataclass
-class PlannedTrial:
-    values: Values
-    runs: list[Planned]
-    state: str = "unfinished"
-    scores: dict[str, float] = field(default_factory=dict)  # by game
-    score: float | None = None
-
-
-def read_scores(trial: PlannedTrial) -> None:
+def read_trial(values: Values, runs: list[Planned]) -> TrialRecord:
     """A trial's score on a game is the mean final score of its seeds."""
-    states = {run.state for run in trial.runs}
+    folder = f"trials/{runs[0].job.folder.parent.name}"
+    trial = TrialRecord({config_name(axis): value for axis, value in values.items()}, folder)
+    states = {run.state for run in runs}
     if "diverged" in states:
         trial.state = "diverged"
     elif states == {"finished"}:
         scores = defaultdict(list)
-        for run in trial.runs:
+        for run in runs:
             score = run.folder.final_score()
             if score is None:
                 raise BadInput(f"the trial in {run.job.folder} has no {SCORE} at its last step; delete it to rerun it")
             scores[run.job.game].append(score)
         means = {game: fmean(seeds) for game, seeds in scores.items()}
         trial.state, trial.scores = ("finished", means) if all(map(math.isfinite, means.values())) else ("diverged", {})
+    return trial
 
 
-def score_trials(trials: list[PlannedTrial]) -> None:
+def score_trials(trials: list[TrialRecord]) -> None:
     """Over several games, each game's scores are scaled from the worst to the best of these trials, and averaged."""
     by_game = defaultdict(list)
     for trial in trials:
-        read_scores(trial)
         for game, score in trial.scores.items():
             by_game[game].append(score)
     scales = {game: (min(scores), max(scores) - min(scores) or 1) for game, scores in by_game.items()}
@@ -56,7 +48,7 @@ def score_trials(trials: list[PlannedTrial]) -> None:
             trial.score = fmean((score - scales[game][0]) / scales[game][1] for game, score in trial.scores.items())
 
 
-def best(trials: list[PlannedTrial]) -> int:
+def best(trials: list[TrialRecord]) -> int:
     """A diverged trial comes last, and a tie goes to the earlier trial."""
     scores = [-math.inf if trial.score is None else trial.score for trial in trials]
     return scores.index(max(scores))

@@ -9,7 +9,7 @@ from dqnpro.runs.states import about_runs, tally
 from dqnpro.study.jobs import Job, Planned, folder_of, in_launch_order, jobs_of, left
 from dqnpro.study.model import MethodSpec, Study
 from dqnpro.study.record import read_study
-from dqnpro.study.search import PlannedTrial, best, score_trials
+from dqnpro.study.search import best, read_trial, score_trials
 from dqnpro.study.values import config_name
 
 
@@ -41,14 +41,16 @@ class Survey:
             self.seen[job.folder] = Planned.of(job, self.queued)
         return self.seen[job.folder]
 
-    def trials_of(self, method: MethodSpec) -> list[PlannedTrial]:
+    def trials_of(self, method: MethodSpec) -> list[TrialRecord]:
         assert method.search
         runs = [list(map(self.look_at, self.jobs(trial, method))) for trial in method.trials()]
-        return list(map(PlannedTrial, method.search.trials, runs))
+        return list(map(read_trial, method.search.trials, runs))
 
     def winner(self, method: MethodSpec) -> MethodSpec:
         """The method with the values of its best trial, or of its first while the search goes on."""
-        return method.settled(self.trials[method.search_key][self.chosen.get(method.search_key, 0)].values)
+        search = self.searched[method.search_key].search
+        assert search
+        return method.settled(search.trials[self.chosen.get(method.search_key, 0)])
 
     def awaiting_choice(self) -> list[Job]:
         """The test runs that are still to come, with the first trial's values in place of the best one's."""
@@ -64,8 +66,9 @@ class Survey:
 
     def holding_up(self) -> list[str]:
         """The folder's other methods, whose trials nobody is running, though the choice waits for them."""
-        others = self.trials.keys() - {x.search_key for x in self.methods} if self.awaiting_choice() else set()
-        return sorted({self.searched[key].name for key in others if any(left(x.runs) for x in self.trials[key])})
+        own = {run.job.folder for run in self.runs}
+        others = [run for folder, run in self.seen.items() if folder not in own]
+        return sorted({job.method for job in left(others)}) if self.awaiting_choice() else []
 
     def search_lines(self) -> list[str]:
         if self.trials and not self.chosen:
@@ -96,15 +99,11 @@ class Survey:
     def record_of(self, method: MethodSpec) -> MethodRecord:
         if not method.search:
             return MethodRecord(method.name, {}, [], None, folder_of(method, self.out).name)
-        key, trials = method.search_key, []
-        for trial in self.trials[key]:
-            values = {config_name(axis): value for axis, value in trial.values.items()}
-            folder = f"trials/{trial.runs[0].job.folder.parent.name}"
-            trials.append(TrialRecord(values, folder, trial.state, trial.scores, trial.score))
+        key = method.search_key
         ranges = {config_name(axis): bounds for axis, bounds in method.search.ranges.items()}
         test_folder = f"tuned/{folder_of(self.winner(method), self.out).name}" if self.chosen else None
         test_games = [game for other in self.study.methods if other.search_key == key for game in other.seeds]
-        chosen = self.chosen.get(key)
+        trials, chosen = self.trials[key], self.chosen.get(key)
         return MethodRecord(method.name, ranges, trials, chosen, test_folder, method.search.games, test_games)
 
 

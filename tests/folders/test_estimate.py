@@ -1,6 +1,7 @@
 """dqnpro sweep --estimate. What it measures depends on the machine, so the sums are tested on given timings."""
 
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -18,11 +19,10 @@ from support.agents import changed_copy
 from support.launcher import ENVIRONMENT, SMALL, in_process, wait_until
 from support.reports import append, fake_run
 
-SPEEDS = dict(random_step=0.001, greedy_step=0.003, learning_step=0.011, episode_end=0.0, new_environment=2.0)
-SETTINGS = dict(learning_starts=20_000, early_epsilon=1.0, late_epsilon=0.5)
+SPEEDS = dict(random_step=0.001, greedy_step=0.003, learning_step=0.01, episode_end=0.0, new_environment=2.0)
 EVALUATION = dict(eval_frequency=10_000, eval_episodes=2, episode_steps=100, step_limit=1000)
 SIZES = dict(memory=3 * 10**9, checkpoint_bytes=10**8, finished_bytes=10**7)
-TIMED = short_runs.Timing(**SPEEDS, **SETTINGS, **EVALUATION, **SIZES, overhead=5.0, cards=[])
+TIMED = short_runs.Timing(**SPEEDS, **EVALUATION, **SIZES, learning_starts=20_000, overhead=5.0, cards=[])
 
 
 def job(name="run", method="dqn", game="Pong"):
@@ -42,7 +42,7 @@ def printed(monkeypatch, capsys):
 
 
 def test_the_cost_of_a_run_worked_by_hand():
-    # 5 s to start, 20,000 random steps, and 80,000 that learn, of which half are greedy: 5 + 20 + 800 s.
+    # 5 s to start, 20,000 random steps, and 80,000 that learn: 5 + 20 + 800 s.
     # There are 8 evaluations, at steps 30,000 to 100,000, each of 2 s and two episodes of 0.3 s or 3 s.
     assert cost_of(job(), TIMED)[:2] == pytest.approx((825 + 8 * 2.6, 825 + 8 * 8))
 
@@ -60,7 +60,7 @@ def test_a_run_that_resumes_is_charged_for_what_is_left():
 def test_runs_are_shared_among_the_workers_and_atari_games_share_a_row(printed):
     jobs = [job(game=game) for game in ("Pong", "Qbert", "Maze-v0")]
     text = printed(jobs, workers=2)
-    assert re.search(r"dqn +Atari +2 +91 +14 min to 15 min +3.0 GB +10 MB", text)
+    assert re.search(r"dqn +Atari +2 +100 +14 min to 15 min +3.0 GB +10 MB", text)
     assert "3 runs take 42 min to 44 min added up, or 28 min to 30 min from start to end" in text
     assert "6.0 GB at once" in text and "Disk: 30 MB" in text and "100 MB for each" in text
 
@@ -115,13 +115,13 @@ def test_a_short_run_that_fails_gives_its_error():
     assert result.returncode == 2 and "of mine on CartPole-v1 failed: KeyError: 'oops' (at mine.py:" in result.stderr
 
 
-def test_nothing_runs_on_after_the_command_is_killed():
+@pytest.mark.parametrize("signum", [signal.SIGKILL, signal.SIGINT])
+def test_nothing_runs_on_after_the_command_is_killed_and_ctrl_c_leaves_no_files(signum, tmp_path_factory):
     lock = "__import__('fcntl').flock(globals().setdefault('held', open('alive', 'w')), 2)"
     changed_copy(dqn_gym, {"return losses.mean()": f"{lock}; return losses.mean()"})
-    with subprocess.Popen(
-        [ROOT / "benchmark.sh", "--algos", "mine.py", "--estimate", "--", *SMALL], env=ENVIRONMENT
-    ) as command:
+    words, scratch = ["--algos", "mine.py", "--estimate", "--", *SMALL], tmp_path_factory.mktemp("scratch")
+    with subprocess.Popen([ROOT / "benchmark.sh", *words], env=ENVIRONMENT | {"TMPDIR": str(scratch)}) as command:
         wait_until(lambda: is_locked(Path("alive")))
-        command.kill()
+        command.send_signal(signum)
     wait_until(lambda: not is_locked(Path("alive")))
-    assert command.returncode == -9
+    assert command.returncode == -9 or (command.returncode == 130 and not list(scratch.glob("dqnpro-*")))

@@ -100,6 +100,15 @@ def test_the_modules_of_an_environment_are_kept_for_our_own_agent():
     assert (run.final_score(), run.versions()) == (7, ["dqn_gym"])
 
 
+def test_a_second_script_cannot_join_a_study_on_an_edited_environment():
+    write({"maze.py": "REWARD = 1"})
+    in_process("--algos", with_lines("", "first.py"), "--games", "maze:A-v0")
+    write({"maze.py": "REWARD = 2"})
+    words = ["--algos", with_lines("", "second.py"), "--games", "maze:A-v0"]
+    assert_refused(in_process(*words), "module maze, or a module that it imports, has been edited")
+    assert in_process(*words, "--pool-code").returncode == 0
+
+
 def test_another_environment_may_join_a_study_and_both_stay_kept():
     write({"first.py": "", "second.py": ""})
     in_process("--algos", with_lines(""), "--games", "first:A-v0")
@@ -161,6 +170,7 @@ def test_only_code_that_looks_beside_itself_gets_links_and_none_leads_to_a_run()
     assert [path.name for path in Path("runs/plain/code").glob("*/*")] == ["dqn_gym.py"]
     in_process("--algos", with_lines("HERE = __file__"))
     assert {path.name for path in Path("runs/sweep/code").glob("*/*")} == {"mine.py", "notes.txt", "elsewhere"}
+    shutil.rmtree("runs/sweep/launches")
     assert len(find_runs(Path("runs/sweep"))) == 1
 
 
