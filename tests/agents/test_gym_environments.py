@@ -204,6 +204,7 @@ def test_what_cannot_be_used_gets_one_line_with_the_remedy(kind, options, words,
 
 def test_a_replay_of_images_that_would_not_fit_is_refused_with_the_size_that_would(monkeypatch, capsys):
     monkeypatch.setattr(dqn_gym, "memory_limit", lambda: 10**9)
+    monkeypatch.setattr("torch.version.cuda", None)  # that build's libraries take more
     flags = dict(env_id=registered(Noise, monkeypatch, space=box(4, 84, 84, 3)), total_timesteps=10**6)
     result = refusal(capsys, buffer_size=10**5, **flags)
     assert_refused(result, "--buffer-size must be at most 980 ")

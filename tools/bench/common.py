@@ -1,5 +1,7 @@
 """What the parts share: the options, our agents as rivals, rounds of turns, and tables."""
 
+import os
+import tomllib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -11,13 +13,13 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from bench.turns import WARM_UP, Meter, Report, Rival, started, take_turns
-from dqnpro.runs.algorithms import SCRIPTS
-from dqnpro.scripts.processes import available_cores
+from bench.turns import ROOT, WARM_UP, Meter, Report, Rival, started, take_turns
 
 BASE, GYM = "dqn_atari", "dqn_gym"
-AGENTS = [name for name in SCRIPTS if name != GYM]
-CORES = available_cores()
+# A rival imports this module beside another release's dqnpro, so it uses nothing of that package.
+SCRIPTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["py-modules"]
+AGENTS = [name for name in SCRIPTS if name.endswith("_atari")]
+CORES = len(os.sched_getaffinity(0))
 GRAPHS = {"": False, ", graphs": True} if torch.cuda.is_available() else {"": False}
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 THREADS = {"1": ONE_THREAD, "default": {"OMP_NUM_THREADS": ""}}

@@ -96,6 +96,7 @@ def leave_out_the_device(script: Any, args: Any, meter: Meter) -> None:
     script.Agent.greedy = lambda agent, obs: next(actions)
     script.Agent.update = lambda agent, batch: stats
     script.is_cuda = lambda device: True
+    script.OnDevice.device = property(lambda _: torch.device("meta"), lambda *_: None)  # it sends nothing to a CPU
     empty, to, copy = torch.empty, torch.Tensor.to, torch.Tensor.copy_
     pinned = cache(empty)  # as torch keeps its pinned blocks
 
