@@ -80,8 +80,11 @@ class Launch:
             if record:
                 record()
         clear_false_starts(runs)
-        if jobs and self.resources.slurm:
+        if not jobs:
+            return 0
+        if self.resources.slurm:
             return slurm.submit(jobs, self.out, self.resources, sharers=min(self.resources.workers, len(runs)))
-        if jobs and (signum := local.launch(jobs, self.out, self.resources, self.resources.threads(len(runs)))):
+        signum = local.launch(jobs, self.out, self.resources, self.resources.threads(len(runs)))
+        if signum:
             return 128 + signum
         return 0 if all(RunFolder(job.folder).ending(job.total) for job in jobs) else 1

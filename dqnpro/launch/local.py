@@ -96,9 +96,9 @@ class Workers:
         while len(self.active) > count:
             wait([process.sentinel for _, process in self.active.values()], 1)  # a run's own child may hold it open
             for worker, (job, process) in list(self.active.items()):
-                if (code := process.exitcode) is not None:
+                if process.exitcode is not None:
                     del self.active[worker]
-                    self.conclude(job, code if code >= 0 else 128 - code)
+                    self.conclude(job, process.exitcode if process.exitcode >= 0 else 128 - process.exitcode)
 
     def conclude(self, job: Job, status: int) -> None:
         """`status` is the run's exit status, as a shell gives it."""
@@ -116,9 +116,9 @@ def launch(jobs: list[Job], out: Path, resources: Resources, share: int) -> int:
     count = min(resources.workers, len(jobs))
     listed = write_list(out, jobs)
     workers = Workers(jobs, listed, share, resources.gpus)
-    with ExitStack() as stack:
+    with listed.open("ab") as file, ExitStack() as stack:
         stack.callback(listed.unlink, missing_ok=True)
-        lock(file := stack.enter_context(listed.open("ab")))
+        lock(file)
         os.register_at_fork(after_in_child=file.close)  # the list is queued only as long as the launcher lives
         clear_failures(jobs)
         say(f"launching {len(jobs)}, {count} at a time; `dqnpro status {shown(out)}` shows their progress")

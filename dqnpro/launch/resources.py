@@ -53,14 +53,16 @@ class Resources:
         """The bytes that each Slurm task asks for, if its options say."""
         counts = {"mem": 1, "mem_per_cpu": self.task_cpus(), "mem_per_gpu": self.task_gpus()}
         for option, count in counts.items():
-            if size := re.fullmatch(r"(\d+)([KMGT]?)B?", (getattr(self.asked, option) or "").upper()):
+            size = re.fullmatch(r"(\d+)([KMGT]?)B?", (getattr(self.asked, option) or "").upper())
+            if size:
                 return int(size[1]) * 1024 ** " KMGT".index(size[2] or "M") * count or None  # 0 is the whole node
         return None
 
     def time_limit(self) -> float | None:
         """In seconds, from sbatch's --time: minutes, minutes:seconds, hours:minutes:seconds, or days-hours[:...]."""
         text = self.asked.time or os.environ.get("SBATCH_TIMELIMIT", "")
-        if not (parts := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text.strip())):
+        parts = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text.strip())
+        if not parts:
             return None
         numbers = list(map(int, parts[2].split(":")))
         units = (3600, 60, 1) if parts[1] or len(numbers) == 3 else (60, 1)

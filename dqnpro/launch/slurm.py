@@ -52,7 +52,8 @@ def submit_array(jobs: list[Job], out: Path, resources: Resources, sharers: int,
         path.unlink()
         return "\n".join(said) or f"sbatch ended with status {result.returncode}"
     say(*said)
-    if not (answer := re.search(r"^(\d+)(?:;(\S+))?$", os.fsdecode(result.stdout), re.MULTILINE)):
+    answer = re.search(r"^(\d+)(?:;(\S+))?$", os.fsdecode(result.stdout), re.MULTILINE)
+    if not answer:
         raise BadInput("sbatch printed no job id, so its tasks cannot be followed; do not give it --quiet")
     write_file(Path(f"{path}.job"), f"{answer[1]} {resources.workers} {answer[2] or ''}\n".encode())
     arrays.append(answer[1])

@@ -57,7 +57,8 @@ def recording(folder: Path, runs_per_card: int) -> Iterator[None]:
             wall_before, cpu_before = wall, cpu
 
     with (folder / FILE).open("ab", buffering=0) as file:
-        (recorder := threading.Thread(target=keep_recording)).start()
+        recorder = threading.Thread(target=keep_recording)
+        recorder.start()
         try:
             yield
         finally:

@@ -149,15 +149,11 @@ class RunFolder:
             return self.log(TAIL_BYTES).step
         return 0
 
-    def final_scores(self) -> list[float]:
-        """The returns of the evaluation at the run's last step. One that was not finite is NaN."""
+    def final_score(self) -> float | None:
+        """The mean return of the evaluation at the run's last step, if it has had one. It is NaN if one return was."""
         rows = self.log().rows(SCORE)
         last = self.total or max((row["global_step"] for row in rows), default=0)
-        return [math.nan if row[SCORE] is None else row[SCORE] for row in rows if row["global_step"] == last]
-
-    def final_score(self) -> float | None:
-        """The mean of final_scores(), or None if the run has had no final evaluation."""
-        scores = self.final_scores()
+        scores = [math.nan if row[SCORE] is None else row[SCORE] for row in rows if row["global_step"] == last]
         return fmean(scores) if scores else None
 
     def scripts(self) -> list[Path]:
@@ -177,7 +173,9 @@ class RunFolder:
         for path in self.scripts():
             own = version(path.read_bytes())
             versions += [both for both in recorded if both.startswith(f"{own}.")] or [own]
-        return list(dict.fromkeys(versions or recorded))
+        # A script may import an agent and change it. The run then has a copy of that agent, and none of the script.
+        is_wrapped = any("." in both for both in recorded) and set(recorded).isdisjoint(versions)
+        return list(dict.fromkeys(recorded if is_wrapped or not versions else versions))
 
     def launched_code(self) -> list[dict[str, str]]:
         """For each launch, the version of the script's code under SCRIPT, and of the environment's under its module."""

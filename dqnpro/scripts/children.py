@@ -1,14 +1,14 @@
 """Loads an agent in a process of its own, and calls functions on it there."""
 
-import io
 import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import traceback
 import types
 from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.util import Finalize
 from pathlib import Path
@@ -72,22 +72,25 @@ def serve(pipe: Connection, path: Path, source: bytes) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent ends this process
     INHERITED.update(sys.modules)
     module = None
-    with suppress(EOFError, ConnectionError):
+    with suppress(EOFError, ConnectionError), tempfile.TemporaryFile("w+", errors="surrogateescape") as output:
+        sys.stdout = sys.stderr = output  # a real file, as sys.stdout.reconfigure() and faulthandler need
         while True:
             function, arguments = pipe.recv()
-            with redirect_stdout(io.StringIO()) as output, redirect_stderr(output):
-                try:
-                    module = module or load(path, source)
-                    answer = function(module, *arguments)
-                except BadInput as error:
-                    answer = error
-                except getattr(module, "Stopped", KeyboardInterrupt):
-                    answer = KeyboardInterrupt()
-                except getattr(module, "BadInput", ValueError) as error:
-                    answer = Refused(str(error))
-                except (Exception, SystemExit) as error:
-                    answer = Crashed(describe(error, path))
-            pipe.send((answer, output.getvalue()))
+            try:
+                module = module or load(path, source)
+                answer = function(module, *arguments)
+            except BadInput as error:
+                answer = error
+            except getattr(module, "Stopped", KeyboardInterrupt):
+                answer = KeyboardInterrupt()
+            except getattr(module, "BadInput", ValueError) as error:
+                answer = Refused(str(error))
+            except (Exception, SystemExit) as error:
+                answer = Crashed(describe(error, path))
+            output.seek(0)
+            pipe.send((answer, output.read()))
+            output.seek(0)
+            output.truncate()
 
 
 def load(path: Path, source: bytes) -> types.ModuleType:

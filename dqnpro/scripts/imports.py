@@ -49,7 +49,8 @@ def own_files(names: list[str], script: Path) -> Files:
     files: Files = {}
     waiting, seen = set(names), set()
     while waiting:
-        seen.add(name := waiting.pop())
+        name = waiting.pop()
+        seen.add(name)
         for path, root in files_of(name):
             if path != script and path not in files.values():
                 place = path.relative_to(root)

@@ -12,8 +12,8 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -30,6 +30,16 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@contextmanager
+def signals_held() -> Iterator[Any]:
+    """A stop signal waits until the end of the block. Yields the mask that was in force."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield mask
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def import_for_forking(name: str) -> Any:
     """Imports a module without starting threads or opening a GPU, since neither survives a fork."""
     if name in sys.modules:
@@ -39,8 +49,8 @@ def import_for_forking(name: str) -> Any:
     for_forking = {"OMP_NUM_THREADS": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
     gc.disable()  # an import makes many objects and little garbage
     try:
-        with mock.patch.dict(os.environ, as_agents_set | dict(os.environ) | for_forking):
-            return importlib.import_module(name)
+        with mock.patch.dict(os.environ, as_agents_set | dict(os.environ) | for_forking), signals_held():
+            return importlib.import_module(name)  # torch would swallow a Ctrl-C that came while it imports numpy
     finally:
         gc.freeze()  # so that no fork's collector copies their memory
         gc.enable()
@@ -53,6 +63,15 @@ def import_libraries_of(script: Path) -> None:
         for library in LIBRARIES:
             if library.partition(".")[0] in imported:
                 import_for_forking(library)
+
+
+def forget_shadowed_libraries() -> None:
+    """The user's own copy of a library, beside the script, takes the place of the installed one."""
+    for package in {library.partition(".")[0] for library in LIBRARIES} & sys.modules.keys():
+        spec = PathFinder.find_spec(package)
+        if spec and spec.origin not in (None, sys.modules[package].__file__):
+            for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+                del sys.modules[name]
 
 
 def torch_threads(script: Path) -> int:
@@ -77,7 +96,6 @@ def fork(work: Callable[[], object], script: Path, original: Path, cwd: str, var
     If the script is a kept copy, any module that was not kept with it is found beside its `original`.
     """
     import_libraries_of(script)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the fork has dropped our handlers
 
     def set_up_and_work() -> None:
         for signum in STOP_SIGNALS:
@@ -88,6 +106,7 @@ def fork(work: Callable[[], object], script: Path, original: Path, cwd: str, var
         os.chdir(cwd)
         os.environ.update(variables)
         sys.path[:0] = [str(script.parent), str(original.parent)]
+        forget_shadowed_libraries()
         if script != original:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), KeptFirst(str(script.parent)))
         if torch := sys.modules.get("torch"):
@@ -96,9 +115,7 @@ def fork(work: Callable[[], object], script: Path, original: Path, cwd: str, var
             importlib.import_module("numpy.random").seed()
         work()
 
-    try:
-        process = multiprocessing.get_context("fork").Process(target=set_up_and_work)
+    process = multiprocessing.get_context("fork").Process(target=set_up_and_work)
+    with signals_held() as mask:  # until the fork has dropped our handlers
         process.start()
-        return process
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return process

@@ -81,7 +81,8 @@ class Contents:
                 self.add_run(folder, sweep)
             return
         if folder.files & SWEEP_FILES:
-            self.add_sweep(sweep := folder.path)
+            sweep = folder.path
+            self.add_sweep(sweep)
         for inner in sorted(os.scandir(place), key=lambda inner: inner.name):
             if os.path.isdir(inner) and not (inner.name.startswith(".") or is_kept_code(inner.name, folder.files)):
                 self.visit(os.path.realpath(inner) if inner.is_symlink() else inner.path, sweep)

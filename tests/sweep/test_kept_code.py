@@ -21,6 +21,7 @@ from support.launcher import (
     pretend_slurm,
     resume,
     run_task,
+    stand_in,
     starts,
     waiting_game,
     with_lines,
@@ -60,8 +61,9 @@ def queue(*words):
         ("import os; os.environ['SAW'] = __import__('hel' + 'per').VALUE", "helper.py", {}),
         (f"import sys; sys.path.insert(0, __file__[:-7] + 'lib'); {READS_HELPER}", "lib/helper.py", {}),
         (f"import os, sys; sys.path.insert(0, os.getcwd() + '/lib'); {READS_HELPER}", "lib/helper.py", {}),
+        ("import tqdm, os; os.environ['SAW'] = tqdm.VALUE", "tqdm/__init__.py", {}),
     ],
-    ids=["module", "namespace package", "relative imports", "late import", "computed name", "by __file__", "by cwd"],
+    ids=["module", "namespace", "relative", "late import", "computed name", "by __file__", "by cwd", "own library"],
 )
 def test_an_edit_of_a_module_reaches_no_queued_run_and_is_refused(lines, module, others):
     write({module: "VALUE = 'kept'"} | others)
@@ -82,6 +84,14 @@ def test_runs_of_two_versions_of_a_module_differ_unless_they_are_pooled():
     first, same, second = map(RunFolder, find_runs(Path("runs")))
     assert first.versions() == same.versions() != second.versions() and saw() == ["first", "first", "second"]
     assert first.same_code() == {*first.versions(), *second.versions()}
+
+
+def test_a_script_that_imports_an_agent_and_changes_it_is_not_taken_for_that_agent():
+    stand_in("agent.py")
+    write({"mine.py": "import agent\nfrom agent import *\nagent.EDITION = 2\nif __name__ == '__main__':\n    main()"})
+    assert in_process("--algos", "agent.py,mine.py").returncode == 0
+    plain, changed = map(RunFolder, find_runs(Path("runs")))
+    assert [start["edition"] for start in starts()] == [1, 2] and plain.versions() != changed.versions()
 
 
 def test_the_modules_of_an_environment_are_kept_for_our_own_agent():

@@ -1,5 +1,6 @@
 """Loading an agent, and asking it about its flags."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from dqnpro.errors import BadInput
 from dqnpro.scripts.flags import Flag
 from dqnpro.scripts.kept import ROOT
+from dqnpro.scripts.processes import import_for_forking
 from dqnpro.scripts.script import close_scripts, find_script
 from support.launcher import edit, stand_in, with_lines
 
@@ -55,3 +57,16 @@ def test_a_script_that_is_no_agent_is_refused_with_the_name_that_it_lacks():
 def test_a_script_that_cannot_be_loaded_is_named(code):
     with pytest.raises(BadInput, match="cannot load .*mine.py"):
         find_script(with_lines(code))
+
+
+def test_a_script_may_set_up_its_output_as_it_loads(capfd):
+    lines = "import faulthandler, sys; faulthandler.enable(); sys.stdout.reconfigure(); print('κ')"
+    find_script(with_lines(lines)).call(print, "again")
+    assert re.fullmatch(r"κ\n<module .*> again\n", capfd.readouterr().err)
+
+
+def test_ctrl_c_is_not_lost_in_a_library_that_catches_it_as_it_is_imported(monkeypatch):
+    Path("slow_library.py").write_text("import signal\ntry: signal.raise_signal(2)\nexcept KeyboardInterrupt: pass")
+    monkeypatch.syspath_prepend(Path.cwd())
+    with pytest.raises(KeyboardInterrupt):
+        import_for_forking("slow_library")
