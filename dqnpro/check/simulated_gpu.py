@@ -250,6 +250,7 @@ def simulated_gpu(own_generator: bool = True) -> Iterator[Gpu]:
         "cuda.get_rng_state": lambda device=None: gpu.generator.get_state(),
         "cuda.set_rng_state": lambda state, device=None: gpu.generator.set_state(state),
         "backends.cudnn.is_acceptable": lambda tensor: False,
+        "backends.cudnn.version": lambda: None,  # a CUDA build would ask the real device for its capability
         "Generator": Generator,
         "load": load_to_device,
         "_C._group_tensors_by_device_and_dtype": group_by_device,

@@ -12,6 +12,7 @@ import os
 import re
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder
@@ -20,10 +21,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+from tqdm import tqdm
+
 # If a script imports one of these packages, its runs would each take a while to import these modules.
 LIBRARIES = """torch._dynamo torch.utils.serialization gymnasium.envs.classic_control stable_baselines3 ale_py cv2
     pydantic.dataclasses tyro._backends._tyro_backend filelock tqdm""".split()
 STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+
+tqdm.set_lock(threading.RLock())  # its own is a semaphore, which Python 3.14 warns of unless a process ends in full
 
 
 def available_cores() -> int:
@@ -69,7 +74,7 @@ def forget_shadowed_libraries() -> None:
     """The user's own copy of a library, beside the script, takes the place of the installed one."""
     for package in {library.partition(".")[0] for library in LIBRARIES} & sys.modules.keys():
         spec = PathFinder.find_spec(package)
-        if spec and spec.origin not in (None, sys.modules[package].__file__):
+        if spec and spec.origin and not os.path.samefile(spec.origin, str(sys.modules[package].__file__)):
             for name in [name for name in sys.modules if name.partition(".")[0] == package]:
                 del sys.modules[name]
 
@@ -106,6 +111,7 @@ def fork(work: Callable[[], object], script: Path, original: Path, cwd: str, var
         os.chdir(cwd)
         os.environ.update(variables)
         sys.path[:0] = [str(script.parent), str(original.parent)]
+        tqdm.set_lock(threading.RLock())  # another thread may have held the launcher's
         forget_shadowed_libraries()
         if script != original:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), KeptFirst(str(script.parent)))
