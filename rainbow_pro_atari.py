@@ -1968,6 +1968,7 @@ def main(argv: list[str] | None = None) -> None:
     torch.set_flush_denormal(True)  # Adam's moments for dead units decay to denormals, which are slow on a CPU
     with suppress(AttributeError, OSError):  # the help has Greek letters
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    script = SCRIPT if argv else getattr(sys.modules["__main__"], "__file__", SCRIPT)  # a file that imports us, perhaps
     argv = sys.argv[1:] if argv is None else argv
     try:
         args = parse_args(argv)
@@ -1977,7 +1978,7 @@ def main(argv: list[str] | None = None) -> None:
         sys.exit(2 if isinstance(error, BadInput | MemoryError) else 1)
     except Stopped as stop:
         signum, folder = stop.args
-        command = [sys.executable, str(SCRIPT), *argv]
+        command = [sys.executable, str(script), *argv]
         command += [] if args.run_dir and args.run_dir.resolve() == folder else ["--run-dir", str(folder)]
         say(f"stopped, with a checkpoint. To resume:\n{shlex.join(command)}", sys.stderr)
         sys.exit(128 + signum)

@@ -53,10 +53,10 @@ def beside_dopamine(folder: Path) -> str:
     for script, game, returns in sorted(episodes_in(folder), key=lambda run: (run[1], list(SCRIPTS).index(run[0]))):
         name, peer = SCRIPTS[script]
         first, second = returns.groupby((returns.index - 1) // ITERATION).mean()
-        theirs, (*later, mean) = PUBLISHED[peer or "DQN", game]
+        theirs, (low, high, mean) = PUBLISHED[peer or "DQN", game]
         steps = round(returns.index[-1], -4)
-        outcome = verdict(second, *later, mean) if peer and steps == 2 * ITERATION else ""
-        ranges = ["–".join(map(figure, ends)) for ends in (theirs, later)]
+        outcome = verdict(second, low, high, mean) if peer and steps == 2 * ITERATION else ""
+        ranges = ["–".join(map(figure, ends)) for ends in (theirs, (low, high))]
         rows.append([game, name, f"{steps:,}", figure(first), ranges[0], figure(second), ranges[1], outcome])
     header = ["game", "one seed", "steps", "first iteration", "Dopamine's", "second iteration", "Dopamine's", "verdict"]
     return markdown(header, rows)

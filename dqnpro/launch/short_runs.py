@@ -15,7 +15,7 @@ from dqnpro.runs.folder import RunFolder
 from dqnpro.scripts.flags import checked_args
 from dqnpro.study.jobs import Job
 
-SECONDS = {"random": 0.1, "resets": 0.05, "greedy": 0.1, "learning": 0.6}  # for real runs of 100,000 steps or fewer
+SECONDS = {"random": 0.1, "resets": 0.05, "greedy": 0.1, "learning": 0.6}  # for real runs of a minute or less
 BUFFER_SIZE = 50_000  # at most, so that a login node has the memory
 DEFAULT_STEP_LIMIT = 10_000  # dqn_gym.py's, for an environment that has none
 LOG_LINE_BYTES = {"means": 250, "episode": 100}
@@ -75,9 +75,11 @@ def time_method(agent: Any, job: Job, words: tuple[str, ...], scratch: str) -> T
 
     def timed(phase: str, epsilon: float, **changes: Any) -> ShortRun:
         """A run of more and more steps, until it lasts long enough. Long runs deserve a longer look."""
-        seconds, rounds = SECONDS[phase] * min(max(total / 100_000, 1), 8), 8.0
+        rounds = 8.0
         while True:
             run = short_run(agent, args, math.ceil(rounds) * args.train_frequency, epsilon, **changes)
+            minutes = total * run.seconds / run.steps / 60  # of the real run, at this speed
+            seconds = SECONDS[phase] * min(max(minutes, 1), 8)
             if run.seconds > seconds / 2:
                 return run
             rounds *= seconds / run.seconds

@@ -88,9 +88,14 @@ def test_a_game_resumes_exactly_across_lives_and_games(unbroken, game, preset):
     assert_same_run("run", unbroken(**flags))
 
 
-def test_the_printed_command_goes_on(tmp_path):
+@pytest.mark.parametrize("is_wrapped", [False, True], ids=["the agent", "a script that imports it"])
+def test_the_printed_command_goes_on(tmp_path, is_wrapped):
+    wrapper = tmp_path / "wrapper.py"
+    wrapper.write_text(
+        f"import sys; sys.path[0] = {str(Path(dqn_gym.__file__).parent)!r}\nimport dqn_gym; dqn_gym.main()"
+    )
     flags = dict(total_timesteps=5000, exp_name="it's $(a) b;", train_frequency=50, eval_frequency=0)
-    words = [sys.executable, dqn_gym.__file__, *argv(**flags)]
+    words = [sys.executable, str(wrapper) if is_wrapped else dqn_gym.__file__, *argv(**flags)]
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
         while not any(path.stat().st_size for path in tmp_path.glob("runs/*/metrics.jsonl")):
             assert process.poll() is None

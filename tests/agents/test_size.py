@@ -5,13 +5,13 @@ from pathlib import Path
 from support.agents import LEARNERS
 
 LINES = {
-    "ddqn_pro_atari": 1881,
-    "dqn_atari": 1871,
-    "dqn_fr_atari": 1879,
-    "dqn_per_atari": 1958,
-    "dqn_pro_atari": 1880,
-    "rainbow_pro_atari": 1989,
-    "dqn_gym": 2079,
+    "ddqn_pro_atari": 1882,
+    "dqn_atari": 1872,
+    "dqn_fr_atari": 1880,
+    "dqn_per_atari": 1959,
+    "dqn_pro_atari": 1881,
+    "rainbow_pro_atari": 1990,
+    "dqn_gym": 2080,
 }
 
 
