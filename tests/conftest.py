@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from collections import Counter, defaultdict
@@ -16,6 +17,10 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 EMULATORS = defaultdict(list)
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # a command that ran in this process froze its garbage, and ALE reports emulators that are left
 
 
 @pytest.fixture(autouse=True)

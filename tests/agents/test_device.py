@@ -89,7 +89,8 @@ def test_idle_threads_spin_only_briefly():
     result = subprocess.run(
         [sys.executable, ROOT / "dqn_gym.py", "-h"], env=environment, capture_output=True, text=True
     )
-    assert {int(count) for count in re.findall(r"GOMP_SPINCOUNT = '(\d+)'", result.stderr)} == {2000}
+    spinning = set(re.findall(r"(?:GOMP_SPINCOUNT = |KMP_BLOCKTIME=)'(\d+)", result.stderr))  # GNU's OpenMP, or LLVM's
+    assert spinning in ({"2000"}, {"0"})
 
 
 @every_runtime

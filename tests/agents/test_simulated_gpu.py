@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -156,8 +157,7 @@ def test_an_update_of_64_sends_five_frames_a_step_once_from_pinned_memory():
 
 
 def test_the_card_and_its_libraries_are_recorded_and_another_is_noticed(monkeypatch, capsys):
-    monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 91002)
-    with simulated_gpu():
+    with simulated_gpu(), mock.patch.object(torch.backends.cudnn, "version", lambda: 91002):
         for _ in range(2):
             stopped_run(dqn_gym, 1, **GPU)
         assert "warning" not in capsys.readouterr().err

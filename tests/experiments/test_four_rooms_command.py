@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-import sys
 from pathlib import Path
 
 import filelock
@@ -200,7 +199,7 @@ with wandb.init() as mine:
     assert wandb.run is mine
 """
     result = program(code, OMP_DISPLAY_ENV="verbose", OMP_WAIT_POLICY=None, GOMP_SPINCOUNT=None)
-    assert sys.platform != "linux" or "GOMP_SPINCOUNT = '2000'" in result.err  # as GNU's OpenMP shows it
+    assert "GOMP_SPINCOUNT = '2000'" in result.err or "KMP_BLOCKTIME='0" in result.err  # GNU's OpenMP, or LLVM's
     assert result.status == 0 and "W&B failed" not in result.err, result.err
     assert len(list(Path("wandb").glob("offline-run-*"))) == 2
     media = sorted(path.name.partition("_0_")[0] for path in Path("wandb").glob("offline-run-*/files/media/*/*"))
