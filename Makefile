@@ -1,7 +1,6 @@
 # Every target that needs Python first sets up .venv. To use your own environment: make test VENV=/path/to/it
 VENV ?= .venv
 BIN = $(VENV)/bin
-PARALLEL = --numprocesses auto --maxprocesses 8 --dist worksteal
 PYTEST = "$(BIN)/python" -m pytest
 SCRIPTS = $(addsuffix .py,$(shell python3 -c "import tomllib; \
   print(*tomllib.load(open('pyproject.toml', 'rb'))['tool']['setuptools']['py-modules'])"))
@@ -16,10 +15,10 @@ $(VENV)/.installed: requirements.txt requirements-dev.txt pyproject.toml
 	touch "$@"
 
 test: setup
-	$(PYTEST) $(PARALLEL)
+	$(PYTEST) --numprocesses auto --maxprocesses 8
 
 test-games: setup
-	$(PYTEST) $(PARALLEL) -m all_games
+	$(PYTEST) --numprocesses auto --maxprocesses 8 -m all_games
 
 # A gate: with no usable GPU it fails, where `make test` only skips these tests.
 test-gpu: setup

@@ -1,6 +1,5 @@
 """Loads an agent in a process of its own, and calls functions on it there."""
 
-import functools
 import multiprocessing
 import os
 import signal
@@ -21,7 +20,6 @@ from dqnpro.scripts.processes import fork
 AGENT_NAMES = ("Args", "parse_args", "checked", "find_game", "flags_as_json", "FREE_FLAGS")
 INHERITED: set[str] = set()  # in a child: the modules that were imported before its script
 Result = TypeVar("Result")
-compiled = functools.lru_cache(64)(compile)
 
 
 class Crashed(BadInput):
@@ -40,8 +38,6 @@ class Child:
 
     def __init__(self, path: Path, cwd: str = ".", original: Path | None = None, **variables: str) -> None:
         self.path, self.source = path, path.read_bytes()
-        with suppress(SyntaxError, ValueError):  # the child will report it
-            compiled(self.source, str(path), "exec")  # once for all children
         self.output = ""  # what the script printed during the latest call
         self.pipe, theirs = multiprocessing.Pipe()
         os.register_at_fork(after_in_child=self.pipe.close)  # the child ends when ours, the only copy, is closed
@@ -101,7 +97,7 @@ def load(path: Path, source: bytes) -> types.ModuleType:
     module = sys.modules["__script__"] = types.ModuleType("__script__")
     module.__file__ = str(path)
     try:
-        code = compiled(source, str(path), "exec")
+        code = compile(source, path, "exec")
         if b"__main__" in source:  # without that guard, importing it might train
             exec(code, vars(module))
     except (Exception, SystemExit) as error:
