@@ -52,7 +52,8 @@ def note_comparisons(methods: list[Method], note: Note) -> None:
 
 
 def note_gaps(methods: list[Method], score_name: str, metrics: Sequence[str], note: Note) -> None:
-    if len(protocols := by_protocol(methods)) > 1:
+    protocols = by_protocol(methods)
+    if len(protocols) > 1:
         note(f"these runs have different protocols or lengths, which are kept apart: {'; '.join(protocols)}")
     if others := tasks_of(on_scale(methods, "")):
         cause = f"no reference scores are known for {', '.join(others)} with this time limit and these options"

@@ -46,7 +46,8 @@ class Pair(NamedTuple):
 
 def pair_of(path: Path) -> Pair:
     """Both files, from either: their names differ only in "runs" and "curves"."""
-    if not (parts := re.fullmatch(r"(.*)(?:runs|curves)(.*\.csv)", path.name)):
+    parts = re.fullmatch(r"(.*)(?:runs|curves)(.*\.csv)", path.name)
+    if not parts:
         raise BadInput(f"{path} is not a folder, a runs.csv or a curves.csv")
     return Pair(*(path.with_name(half.join(parts.groups())) for half in Pair._fields))
 
@@ -73,7 +74,8 @@ def tuning_cell(run: Run) -> str:
 
 def object_in(row: Row, column: str) -> dict[str, Any]:
     with suppress(ValueError):
-        if isinstance(value := json.loads(row.cells.get(column) or "{}"), dict):
+        value = json.loads(row.cells.get(column) or "{}")
+        if isinstance(value, dict):
             return value
     raise row.refusal(column, "a JSON object, as the report wrote it")
 

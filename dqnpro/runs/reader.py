@@ -108,7 +108,8 @@ def checked_state(folder: RunFolder, log: Log, episodes: Curve, last_evals: int,
     """The report's state of a run. It notes whatever is missing from the log."""
     if log.torn:
         note("its last line is torn, and was skipped")
-    if (ending := folder.ending()) != "finished":
+    ending = folder.ending()
+    if ending != "finished":
         return ending or "unfinished"
     if not has_whole_log(folder.config, log, episodes.steps):
         note("finished, but its log breaks off")

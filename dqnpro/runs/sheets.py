@@ -55,7 +55,8 @@ def split_lines(path: Path, text: str, separator: str, strict: bool = True) -> I
     number = 1
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            cells = [cell.strip() for cell in row]
+            if any(cells):
                 yield Line(number, [cell.removeprefix("'") if FORMULA.match(cell) else cell for cell in cells])
             number = reader.line_num + 1
     except csv.Error as error:

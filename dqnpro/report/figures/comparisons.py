@@ -38,7 +38,8 @@ def draw_heat_map(grid: Grid, colours: layout.Look, width: float | None) -> Figu
     for parts in (3, 1):  # with intervals and remarks, or else only the values
         texts = {place: "\n".join(filter(None, [x.value, x.interval, x.remark][:parts])) for place, x in cells.items()}
         longest = max(map(len, "\n".join(texts.values()).splitlines()), default=0)
-        if (font_size := min(8 * text_size(), cell_points / (0.55 * longest + 0.5))) >= SMALLEST_FONT:
+        font_size = min(8 * text_size(), cell_points / (0.55 * longest + 0.5))
+        if font_size >= SMALLEST_FONT:
             break
     for (j, i), text in texts.items() if font_size >= SMALLEST_FONT else ():
         is_dark = np.dot(image.to_rgba(values[i, j]), [0.3, 0.6, 0.1, 0]) < 0.5 and np.isfinite(values[i, j])
@@ -106,7 +107,8 @@ def draw_gains(panels: Sequence[Gains], score_name: str, size: tuple[float, floa
 
 def comparison_drawings(methods: list[Method], score_name: str, width: float | None) -> Drawings:
     methods = with_results(methods)
-    if len(every_pair := results.improvement_table(methods)):
+    every_pair = results.improvement_table(methods)
+    if len(every_pair):
         colours = {"cmap": "RdBu", "vmin": 0, "vmax": 1}
         yield "improvement", partial(draw_heat_map, every_pair_grid(every_pair, methods, score_name), colours)
     two_way = map(ablation_grid, ablations(methods, score_name))

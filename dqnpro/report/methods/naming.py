@@ -25,7 +25,8 @@ def with_variants(runs: list[Run], pool_code: bool, note: Note) -> list[Run]:
     for game, own in grouped(runs, lambda run: run.game).items():
         common = set.intersection(*(set(words[run]) for run in own))
         variants |= {run: " ".join(word for word in words[run] if word not in common) for run in own}
-        if (count := len({variants[run] for run in own})) > 1:
+        count = len({variants[run] for run in own})
+        if count > 1:
             note(f"{game} is {count} tasks, since its arguments or code differ; --pool-code ignores the code")
     return [replace(run, variant=variants[run]) for run in runs]
 

@@ -53,7 +53,8 @@ def decimal_mark(cells: Iterable[Cell], separator: str) -> str | None:
     shown: dict[str, Cell] = {}
     has_points = False
     for cell in cells:
-        if len(marks := list(readings(cell.text))) == 1:
+        marks = list(readings(cell.text))
+        if len(marks) == 1:
             shown.setdefault(marks[0], cell)
         has_points |= bool(marks) and "." in cell.text
     if len(shown) > 1:

@@ -26,7 +26,8 @@ def read_references(path: Path, tasks: TaskNames, note: Note) -> dict[str, Refer
     mark = decimal_mark(lows.cells + highs.cells, table.separator)
     references: dict[str, Reference] = {}
     for game, low, high in zip(games.cells, lows.cells, highs.cells, strict=True):
-        if (task := task_of.get(game.text)) is None:
+        task = task_of.get(game.text)
+        if task is None:
             continue
         if task in references:
             raise game.error(f"{task} has a second row; keep one")

@@ -17,7 +17,8 @@ def cost(runs: list[Run]) -> str:
 
 def compute_statement(runs: list[Run]) -> str:
     """Give it every run, with a search's trials and the unfinished runs. It is empty if no run has a record."""
-    if not (timed := [run for run in runs if run.compute]):
+    timed = [run for run in runs if run.compute]
+    if not timed:
         return ""
     lines = [f"{len(timed):,} {'run' if len(timed) == 1 else 'runs'} took {cost(timed)}."]
     if tuning := [run for run in timed if not run.tuning.is_scored]:
