@@ -23,7 +23,6 @@ PUBLISHED = {
 # By script: our name for it, and the agent of Dopamine's that it should agree with.
 SCRIPTS = {
     "dopamine_dqn": ("DQN", "DQN"),
-    "dopamine_dqn_old_rom": ("DQN, on the ROM of atari-py 0.2.6", "DQN"),
     "control": ("Stable-Baselines3's DQN", "DQN"),
     "rainbow_pro_atari": ("Rainbow", "Rainbow"),
     "dopamine_dqn_pro": ("DQNPro", ""),

@@ -16,6 +16,7 @@ import tyro
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 import study_tables as tables
+from dopamine_table import beside_dopamine
 
 import four_rooms_fr as maze
 from dqnpro.commands import report as cli
@@ -29,6 +30,7 @@ TABLES: dict[str, list[Callable[[Path], str]]] = {
     "small-minatar": [tables.comparison, tables.aggregates],
     "diagnostics": [tables.diagnostics],
     "classic": [tables.spreads],
+    "dopamine": [beside_dopamine],
     "quick-check": [tables.by_seed],
     "four-rooms": [tables.four_rooms],
 }
