@@ -23,6 +23,7 @@ PUBLISHED = {
 # By script: our name for it, and the agent of Dopamine's that it should agree with.
 SCRIPTS = {
     "dopamine_dqn": ("DQN", "DQN"),
+    "dopamine_dqn_old_rom": ("DQN on the old ROM", "DQN"),
     "control": ("Stable-Baselines3's DQN", "DQN"),
     "rainbow_pro_atari": ("Rainbow", "Rainbow"),
     "dopamine_dqn_pro": ("DQNPro", ""),
@@ -37,6 +38,11 @@ def episodes_in(folder: Path) -> Iterator[tuple[str, str, pd.Series]]:
     for path in folder.rglob("monitor.csv"):  # in a folder that is named after the game
         rows = pd.read_csv(path, skiprows=1)
         yield "control", path.parent.name, rows.r.set_axis(rows.l.cumsum())
+
+
+def names_in(folder: Path) -> dict[str, str]:
+    """The table's names for the copies of our agents, which the report names after their scripts."""
+    return {script: SCRIPTS[script][0] for script, *_ in episodes_in(folder) if script.startswith("dopamine_")}
 
 
 def figure(score: float) -> str:

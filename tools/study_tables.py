@@ -158,16 +158,6 @@ def single_runs(folder: Path) -> str:
     return from_rows("one seed", rows)
 
 
-def by_seed(folder: Path) -> str:
-    rows: dict[str, dict[str, str]] = {}
-    for run in sorted(
-        runs_of(scored(stored_runs(folder))), key=lambda run: (-run.last_step, run.algorithm.name, run.seed)
-    ):
-        name = run.algorithm.name if run.last_step > run.flags["learning_starts"] else "An untrained network"
-        rows.setdefault(name, {})[f"seed {run.seed}"] = f"{run.score:.0f}"
-    return from_rows("final score", rows)
-
-
 def spreads(folder: Path) -> str:
     """The mean and the standard deviation over seeds, as CleanRL gives them."""
     tasks = grouped(runs_of(scored(stored_runs(folder))), lambda run: run.task)

@@ -1,23 +1,9 @@
 """Dopamine's curves beside ours."""
 
-import json
-from pathlib import Path
-
 import pytest
 from pytest import approx
 
-from support.reports import curves, fake_run, legend, report
-
-
-def write_dopamine(game, rainbow):
-    """Two runs of two iterations. Each agent's mean is its value in the first, and twice that in the second."""
-    theirs = [
-        {"Agent": agent, "Iteration": i, "Value": (i + 1) * (value + run)}
-        for agent, value in (("DQN", 99), ("DQN (Adam + MSE in JAX)", 4), ("C51", 8), ("Rainbow", rainbow))
-        for run in (-1, 1)
-        for i in (0, 1)
-    ]
-    Path(f"{game.lower()}.json").write_text(json.dumps(theirs))
+from support.reports import curves, fake_run, legend, report, write_dopamine
 
 
 def test_curves_are_scaled_to_rainbows_best_mean():

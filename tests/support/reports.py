@@ -161,3 +161,14 @@ def curves(draw, panel=0):
 
 def legend(draw):
     return [text.get_text() for text in draw().legends[0].texts]
+
+
+def write_dopamine(game, rainbow):
+    """Two runs of two iterations. Each agent's mean is its value in the first, and twice that in the second."""
+    theirs = [
+        {"Agent": agent, "Iteration": i, "Value": (i + 1) * (value + run)}
+        for agent, value in (("DQN", 99), ("DQN (Adam + MSE in JAX)", 4), ("C51", 8), ("Rainbow", rainbow))
+        for run in (-1, 1)
+        for i in (0, 1)
+    ]
+    Path(f"{game.lower()}.json").write_text(json.dumps(theirs))

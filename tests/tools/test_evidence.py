@@ -6,9 +6,10 @@ from pathlib import Path
 import evidence
 import pytest
 import study_tables
+from dopamine_table import beside_dopamine
 
 from dqnpro.report.figures import drawings
-from support.reports import ROOT, append, fake_run, fake_seeds, report, searched, write_search
+from support.reports import ROOT, append, fake_run, fake_seeds, report, searched, write_dopamine, write_search
 
 
 def test_one_command_gives_every_picture_and_table_of_results_on_the_evidence_page(monkeypatch, capsys):
@@ -18,10 +19,11 @@ def test_one_command_gives_every_picture_and_table_of_results_on_the_evidence_pa
 
     monkeypatch.setattr(evidence, "FIGURES", Path())
     monkeypatch.setattr(drawings, "save_all", touch)
-    evidence.main()
+    write_dopamine("BankHeist", rainbow=20)
+    evidence.main(dopamine=Path())
     page, printed = (ROOT / "docs/learning.md").read_text(), capsys.readouterr().out
-    assert {path.name for path in Path().iterdir()} == set(re.findall(r"figures/([\w.]+)", page))
-    results = re.findall(r"(?:^\|.*\n)+", page.partition("## Pong")[2], re.MULTILINE)  # the studies begin there
+    assert {path.name for path in Path().glob("*.png")} == set(re.findall(r"figures/([\w.]+)", page))
+    results = re.findall(r"(?:^\|.*\n)+", re.sub("## How to read.*?## Pong", "", page, flags=re.S), re.MULTILINE)
     assert results and [table for table in results if table not in printed] == []
     pages = page + (ROOT / "docs/four-rooms.md").read_text()
     assert [table for table in re.findall(r"(?:^\|.*\n)+", printed, re.MULTILINE) if table not in pages] == []
@@ -72,6 +74,17 @@ def test_the_table_of_single_runs_leaves_out_what_came_before_learning():
     append(folder, early, *late, file="diagnostics.jsonl")
     report("runs", "--out", "data")
     assert "| DQN | 7.0 | 1.0 | 0.50 | 8.00 | none |" in study_tables.single_runs(Path("data"))
+
+
+@pytest.mark.parametrize(
+    ("second", "verdict"), [(880, "disagrees"), (882, "agrees"), (1192, "agrees"), (1194, "disagrees")]
+)
+def test_the_table_beside_dopamine_by_hand(second, verdict):
+    """Their mean is 1,037.36, and an episode counts in the iteration in which it ends."""
+    Path("MsPacman").mkdir()
+    episodes = ["100,200000", "300,50000", f"{second - 50},1", f"{second + 50},249000"]
+    Path("MsPacman/monitor.csv").write_text("\n".join(["#{}", "r,l", *episodes]))
+    assert beside_dopamine(Path()).endswith(f"| 500,000 | 200 | 445–509 | {second:,} | 998–1,084 | {verdict} |")
 
 
 def test_the_four_rooms_table_by_hand(capsys):
