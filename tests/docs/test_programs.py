@@ -1,13 +1,16 @@
 """The programs in the manual run, and do what it says."""
 
 import re
+import shutil
 from pathlib import Path
 
+import ale_py
+import numpy as np
 import pytest
 
 import dqn_gym
 import dqn_pro_atari as pro
-from support.agents import ROOT
+from support.agents import ROOT, changed_copy
 from support.runs import SMALL, logged, small_run
 
 
@@ -46,3 +49,13 @@ def test_the_corridor_is_learned_and_its_policy_walks_it_in_another_program(monk
     names = {}
     exec(other_program, names)
     assert (names["obs"], names["terminated"]) == (9, True)
+
+
+def test_a_copy_plays_the_rom_in_the_current_folder(monkeypatch):
+    shutil.copy(ale_py.roms.get_rom_path("breakout"), ".")
+    monkeypatch.setattr(ale_py.roms, "get_rom_path", None)  # so that it is put back after the copy has replaced it
+    (line,) = programs("learning.md")
+    mine = changed_copy(pro, {"def make_gym_env(": f"{line}def make_gym_env("})
+    assert mine.Emulator(mine.Args(env_id="Breakout"), np.random.default_rng(0)).action_space.n == 4
+    with pytest.raises(FileNotFoundError, match=r"qbert\.bin"):
+        mine.Emulator(mine.Args(env_id="Qbert"), np.random.default_rng(0))

@@ -27,6 +27,14 @@ def test_games_that_cannot_be_scaled_to_rainbow_are_left_out_with_a_note():
     assert "Dopamine's DQN (Adam), training" in legend(result.figures["learning_curves"])
 
 
+def test_a_note_names_the_games_drawn_whose_rom_has_changed():
+    for game in ("BankHeist", "Breakout", "Skiing"):
+        fake_run(game=game, scores=[1, 1])
+    for game in ("BankHeist", "Breakout", "MsPacman"):
+        write_dopamine(game, rainbow=2000)
+    assert "another ROM of BankHeist, which" in report("runs", "--dopamine", ".").err
+
+
 @pytest.mark.parametrize(
     "flags", [{"terminal_on_life_loss": True}, {"sticky_actions": 0.0}, {"max_episode_steps": 500}, {"mode": 2}]
 )

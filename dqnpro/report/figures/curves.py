@@ -172,7 +172,7 @@ def diagnostics_draws(lines: dict[str, Method], x: XAxis, width: float | None) -
 def curve_drawings(
     methods: list[Method], metrics: dict[str, str], dopamine: Dopamine, by_time: bool, width: float | None, note: Note
 ) -> Drawings:
-    dopamine, x = comparable(dopamine, methods[0], note), time_axis(methods) if by_time else XAxis()
+    dopamine, x = comparable(dopamine, methods, note), time_axis(methods) if by_time else XAxis()
     yield from numbered("learning_curves", metric_draws(*of_returns(methods, "raw"), "", x, dopamine, width))
     lines = {method.counted_name: method for method in methods}
     yield from numbered("sync_distance", metric_draws(lines, "target update, ‖Δθ‖₂", SYNC_DISTANCE, x, {}, width))

@@ -15,6 +15,12 @@ AGENTS = {"DQN (Adam)": "DQN (Adam + MSE in JAX)", "C51": "C51", "Rainbow": "Rai
 ITERATION = 250_000  # steps
 PROTOCOL = {"sticky_actions": 0.25, "max_episode_steps": 27_000, "noop_max": 0, "fire_on_reset": False}
 PROTOCOL |= {"terminal_on_life_loss": False, "full_action_space": False}
+# The games whose ROM in ale-py 0.12.1 is not that of atari-py 0.2.6, which Gym used when these curves were made.
+OTHER_ROMS = """
+    Amidar Assault Atlantis BankHeist BattleZone Berzerk Centipede Defender DemonAttack DoubleDunk Gopher Gravitar
+    IceHockey Krull KungFuMaster MsPacman NameThisGame Pitfall Riverraid RoadRunner Skiing SpaceInvaders Tennis
+    Tutankham Venture VideoPinball WizardOfWor YarsRevenge
+""".split()
 Iterations = dict[str, pd.DataFrame]  # for each agent and iteration, the mean, min and max of its seeds' returns
 Dopamine = dict[str, Iterations]  # by game
 
@@ -35,10 +41,13 @@ def read_dopamine(folder: Path) -> Dopamine:
     return dopamine
 
 
-def comparable(dopamine: Dopamine, method: Method, note: Note) -> Dopamine:
-    """The curves, if this method has their protocol."""
+def comparable(dopamine: Dopamine, methods: list[Method], note: Note) -> Dopamine:
+    """The curves, if the protocol that these methods share is theirs."""
+    method = methods[0]
     usual_game = not method.settings.keys() & {"mode", "difficulty"}
     if not dopamine or (usual_game and PROTOCOL.items() <= all_flags(method).items()):
+        if games := ", ".join(game for game in tasks_of(methods) if game in dopamine and game in OTHER_ROMS):
+            note(f"Dopamine's curves probably come from another ROM of {games}, which can change the scores greatly")
         return dopamine
     note(f"Dopamine's curves are not comparable with {method.protocol}, and are left out there")
     return {}
