@@ -17,7 +17,8 @@ from bench.common import AGENTS, GYM, Args
 from bench.turns import ROOT
 
 OF_A_RELEASE = [releases.weights, releases.release, releases.host]
-PARTS = [peers.peer, peers.agents, costs.step, costs.replay, costs.parallel, peers.small, study.study, *OF_A_RELEASE]
+PARTS = [peers.peer, peers.agents, costs.step, costs.replay, costs.parallel, peers.small, peers.devices]
+PARTS += [study.study, *OF_A_RELEASE]
 
 
 def refuse(message: str) -> None:

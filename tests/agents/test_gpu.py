@@ -3,9 +3,12 @@
 import pytest
 import torch
 
+import dqn_gym
 import dqn_pro_atari as pro
 from support.agents import changed_copy, every_learner
+from support.edits import EDITS, SCHEDULES
 from support.processes import go_on, stop
+from support.recipes import FLAGS, RECIPES, cooked
 from support.runs import assert_same_run, logged, small_run, stopped_run, weights
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
@@ -17,12 +20,29 @@ def test_graphs_equal_eager(script):
     assert_same_run(small_run(script, "graphs", **flags, cuda_graphs=True), small_run(script, "eager", **flags))
 
 
-def test_a_graph_is_captured_again_when_a_number_changes():
-    mine = changed_copy(
-        pro, {"            run.end_step()": "            args.c /= 1 + (global_step == 70)\n            run.end_step()"}
-    )
-    flags = dict(cuda=True, train_frequency=1)
-    assert_same_run(small_run(mine, "graphs", **flags, cuda_graphs=True), small_run(mine, "eager", **flags))
+def assert_graphs_go_on_from_an_eager_run(mine, **flags):
+    flags |= dict(device="cuda", train_frequency=1)
+    stopped_run(mine, 45, **flags)
+    assert_same_run(small_run(mine, **flags, cuda_graphs=True), small_run(mine, "eager", **flags))
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_graph_never_freezes_a_schedule(name):
+    assert_graphs_go_on_from_an_eager_run(changed_copy(dqn_gym, SCHEDULES[name]), c=0.01)
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edit_is_replayed_where_the_simulated_gpu_replays_it(name, capsys):
+    changes, can_replay = EDITS[name]
+    assert_graphs_go_on_from_an_eager_run(changed_copy(dqn_gym, changes))
+    assert can_replay != ("without a CUDA graph" in capsys.readouterr().err)
+
+
+@pytest.mark.filterwarnings("ignore:.*Overriding environment MaskedTaxi")  # each copy registers it
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_resumes_under_graphs_and_plays(name):
+    assert_graphs_go_on_from_an_eager_run(mine := cooked(name), **FLAGS.get(name, {}))
+    assert mine.play(mine.Args(eval_model="run/model.pt", device="cuda")) == [mine.final_score("run")]
 
 
 def test_training_leaves_the_callers_generator_on_the_gpu_as_it_was():

@@ -14,7 +14,7 @@ import dqn_fr_atari as fr
 from dqnpro.check.simulated_gpu import simulated_gpu
 from support.agents import LEARNERS, after_call, changed_copy, is_shrunk
 from support.checks import RULE, assert_sound, check, dqnpro
-from support.recipes import PAGE, RECIPES, changes_in, cooked, narrow
+from support.recipes import FLAGS, PAGE, RECIPES, changes_in, cooked, narrow
 from support.runs import assert_same_run, logged, small_run, stopped_run, weights
 from support.tables import batch_of, exactly, table_agent
 
@@ -27,7 +27,6 @@ QUICK = dict(total_timesteps=80, target_network_frequency=14, eval_episodes=0)
 BRIEF = dict(total_timesteps=30, learning_starts=8, train_frequency=1, target_network_frequency=7, max_episode_steps=9)
 BRIEF |= dict(exploration_steps=0, end_e=0.1, eval_frequency=0)
 AVERAGED = "Acting with averaged weights"
-FLAGS = {"Resets": {"updates_per_reset": 2}, "Action masks": {"env_id": "MaskedTaxi-v0"}}
 # Only a recipe that changes acting, or reads the run's length, can break these claims.
 ALSO = {"NoisyNet": ["evaluation", "cuda-graphs"], AVERAGED: ["evaluation"], "Resets": ["longer"]}
 

@@ -10,6 +10,7 @@ PAGE = (ROOT / "docs/recipes.md").read_text()
 RECIPES = {
     name: (base, diff) for name, base, diff in re.findall(r"## (.*?)\n.*?--- (\w+).py\n(.*?)```", PAGE, re.DOTALL)
 }
+FLAGS = {"Resets": {"updates_per_reset": 2}, "Action masks": {"env_id": "MaskedTaxi-v0"}}
 
 
 def changes_in(diff, script):

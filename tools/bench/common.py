@@ -31,16 +31,18 @@ TURN, FAST_TURN = 40, 200  # steps with the Atari network and without: both hold
 Flags = dict[str, Any]
 Preparation = Callable[[Any, Any, Meter], None]  # changes an agent's module, given its Args, before it runs
 Rounds = list[dict[str, Report]]
-Part = Literal["peer", "agents", "step", "replay", "parallel", "small", "study", "weights", "release", "host"]
+Part = Literal[
+    "peer", "agents", "step", "replay", "parallel", "small", "devices", "study", "weights", "release", "host"
+]
 
 
 @dataclass
 class Args:
     parts: tuple[Part, ...] = ()
     """peer: whole runs, and their memory; agents: the same in short turns; step: the parts of a step; replay: a full
-    replay and its checkpoint; parallel: a run a core; small: dqn_gym.py; study: a small study, with its start-up;
-    weights: whether they equal the release's; release: training and evaluation beside the release; host: the CPU's
-    share of a GPU run (default: all of them, or with --release the last three)"""
+    replay and its checkpoint; parallel: up to a run a core; small: dqn_gym.py; devices: that on a CPU and a GPU;
+    study: a small study, with its start-up; weights: whether they equal the release's; release: training and evaluation
+    beside the release; host: the CPU's share of a GPU run (default: all of them, or with --release the last three)"""
     release: Path | None = None
     """another checkout to compare with; the exit status is 1 if its weights differ"""
     rounds: int = 5

@@ -121,12 +121,18 @@ def replay(args: Args) -> None:
     table([f"a replay of {args.full_replay:,}", *costs], rows)
 
 
+def speed_together(runners: list[Runner], steps: int) -> float:
+    for runner in runners:
+        runner.pipe.send(steps)
+    return len(runners) * steps / max(runner.report()["seconds"] for runner in runners)
+
+
 def parallel(args: Args) -> None:
+    counts, rows = [*(2**i for i in range(CORES) if 2**i < CORES), CORES], []
     for mode, graphs in GRAPHS.items():
         rival = ours(BASE, ATARI | {"cuda_graphs": graphs}, threads=common.ONE_THREAD)
         with ExitStack() as stack:
-            runners = started(stack, {str(core): rival for core in range(CORES)}).values()
-            for runner in runners:
-                runner.pipe.send(args.steps)
-            speeds = [args.steps / runner.report()["seconds"] for runner in runners]
-        print(f"{CORES} runs at once{mode}: {sum(speeds):.0f} steps a second, {spread(speeds)} each.\n")
+            runners = list(started(stack, {str(core): rival for core in range(CORES)}).values())
+            rounds = [[speed_together(runners[:n], args.steps // 2) for n in counts] for _ in range(args.rounds)]
+        rows.append([BASE + mode, *map(spread, zip(*rounds, strict=True))])
+    table(["steps a second in all", *(f"{count} at once" for count in counts)], rows)

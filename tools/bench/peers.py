@@ -24,6 +24,7 @@ from bench.common import ATARI, BASE, CARTPOLE, GRAPHS, GYM, THREADS, Args, Flag
 from bench.turns import Meter, Rival
 
 PEER, GAME = "Stable-Baselines3", "BreakoutNoFrameskip-v4"
+MINATAR = CARTPOLE | {"env_id": "MinAtar/Breakout-v0", "start_e": 0.1}
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 gym.register_envs(ale_py)
 
@@ -126,8 +127,7 @@ def agents(args: Args) -> None:
 
 
 def small(args: Args) -> None:
-    minatar = CARTPOLE | {"env_id": "MinAtar/Breakout-v0", "start_e": 0.1}
-    tasks: list[tuple[Flags, int]] = [(CARTPOLE, 5 * args.steps), (minatar, 2 * args.steps)]
+    tasks: list[tuple[Flags, int]] = [(CARTPOLE, 5 * args.steps), (MINATAR, 2 * args.steps)]
     others = {PEER: baselines, "a plain loop": plain_loop}
     rows = []
     for (flags, steps), count, mode in itertools.product(tasks, THREADS, GRAPHS):
@@ -136,3 +136,13 @@ def small(args: Args) -> None:
         rounds = race(args, rivals, steps, common.FAST_TURN)
         rows.append([flags["env_id"] + mode, count, rate(rounds, GYM), *(times(rounds, GYM, x) for x in others)])
     table([GYM, "threads", "steps a second", *(f"times {name}" for name in others)], rows)
+
+
+def devices(args: Args) -> None:
+    modes: dict[str, Flags] = {"CPU": {"device": "cpu"}}
+    if torch.cuda.is_available():
+        modes |= {"GPU" + mode: {"device": "cuda", "cuda_graphs": graphs} for mode, graphs in GRAPHS.items()}
+    tasks = {flags["env_id"]: flags for flags in (CARTPOLE, MINATAR)}
+    rivals = {task + mode: common.ours(GYM, tasks[task] | modes[mode]) for task in tasks for mode in modes}
+    rounds = race(args, rivals, args.steps, common.FAST_TURN)
+    table(["steps a second", *modes], ([task, *(rate(rounds, task + mode) for mode in modes)] for task in tasks))
