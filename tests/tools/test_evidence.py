@@ -76,15 +76,16 @@ def test_the_table_of_single_runs_leaves_out_what_came_before_learning():
     assert "| DQN | 7.0 | 1.0 | 0.50 | 8.00 | none |" in study_tables.single_runs(Path("data"))
 
 
-@pytest.mark.parametrize(
-    ("second", "verdict"), [(880, "disagrees"), (882, "agrees"), (1192, "agrees"), (1194, "disagrees")]
-)
-def test_the_table_beside_dopamine_by_hand(second, verdict):
-    """Their mean is 1,037.36, and an episode counts in the iteration in which it ends."""
-    Path("MsPacman").mkdir()
-    episodes = ["100,200000", "300,50000", f"{second - 50},1", f"{second + 50},249000"]
-    Path("MsPacman/monitor.csv").write_text("\n".join(["#{}", "r,l", *episodes]))
-    assert beside_dopamine(Path()).endswith(f"| 500,000 | 200 | 445–509 | {second:,} | 998–1,084 | {verdict} |")
+@pytest.mark.parametrize(("second", "agreeing"), [(880, 1), (882, 2), (1192, 2), (1194, 1)])
+def test_the_table_beside_dopamine_by_hand(second, agreeing):
+    """Their mean is 1,037.36, an episode counts in the iteration in which it ends, and the third run is too short."""
+    for seed, (score, length) in enumerate([(second, 249_000), (1000, 249_000), (1001, 100_000)]):
+        Path(f"{seed}/MsPacman").mkdir(parents=True)
+        episodes = ["100,200000", f"{300 + 2 * seed},50000", f"{score - 50},1", f"{score + 50},{length}"]
+        Path(f"{seed}/MsPacman/monitor.csv").write_text("\n".join(["#{}", "r,l", *episodes]))
+    whole, short = beside_dopamine(Path()).splitlines()[2:]
+    assert whole.endswith(f"| 500,000 | 200 / 201 | 445–509 | {second:,} / 1,000 | 998–1,084 | {agreeing} of 2 |")
+    assert short.endswith("| 350,000 | 202 | 445–509 | 1,001 | 998–1,084 |  |")
 
 
 def test_the_four_rooms_table_by_hand(capsys):
