@@ -142,7 +142,7 @@ def devices(args: Args) -> None:
     modes: dict[str, Flags] = {"CPU": {"device": "cpu"}}
     if torch.cuda.is_available():
         modes |= {"GPU" + mode: {"device": "cuda", "cuda_graphs": graphs} for mode, graphs in GRAPHS.items()}
-    tasks = {flags["env_id"]: flags for flags in (CARTPOLE, MINATAR)}
+    tasks = {str(flags["env_id"]): flags for flags in (CARTPOLE, MINATAR)}
     rivals = {task + mode: common.ours(GYM, tasks[task] | modes[mode]) for task in tasks for mode in modes}
     rounds = race(args, rivals, args.steps, common.FAST_TURN)
     table(["steps a second", *modes], ([task, *(rate(rounds, task + mode) for mode in modes)] for task in tasks))
